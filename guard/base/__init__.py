@@ -1,0 +1,1 @@
+"""Plumbing that is cheap enough for a hook to import."""

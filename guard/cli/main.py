@@ -1,0 +1,57 @@
+"""The command group and its error boundary."""
+
+import importlib
+import os
+import sys
+
+import click
+
+from guard import __version__
+from guard.base.errors import EvidenceError, GuardError, describe
+from guard.base.text import printable
+
+# A command's module is imported only when it is called, so each pays for its own libraries alone.
+COMMANDS = {
+    "run": "Guard one `claude -p` command from start to finish.",
+    "verify": "Check that artifacts were made by approved models.",
+    "show": "Show what happened in a run.",
+    "audit": "Find sessions in existing transcripts that went below a floor.",
+    "check": "Say whether model names meet the policy.",
+    "exporter": "Give the journal's counts to Prometheus.",
+    "install": "Add the hooks to a settings file.",
+    "uninstall": "Take the hooks out of a settings file.",
+    "doctor": "Prove that the installed hooks fire, and name what is weak.",
+    "drill": "Stage downgrades on the real client, with no key and no spend.",
+    "hook": "Answer one hook payload from standard input.",
+}
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"guard.cli.{cmd_name}").command
+        command.help = f"{COMMANDS[cmd_name]}\n\n{command.help or ''}"
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__)
+def group() -> None:
+    """Keep unattended Claude Code runs from filing the work of a weaker model."""
+
+
+def main() -> None:
+    try:
+        group(prog_name="model-floor")
+    except (GuardError, OSError) as error:
+        for line in describe(error).split("\n"):
+            os.write(2, f"model-floor: {printable(line)}\n".encode())
+        sys.exit(4 if isinstance(error, EvidenceError) else 2)

@@ -1,0 +1,1 @@
+"""From flags, variables and the policy file to a Policy."""

@@ -1,0 +1,1 @@
+"""Staged downgrades on the real client, against a scripted API."""

@@ -1,0 +1,1 @@
+"""The journal as Prometheus metrics."""

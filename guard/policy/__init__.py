@@ -1,0 +1,1 @@
+"""Model names, floors and rules. Pure: no I/O."""

@@ -1,0 +1,1 @@
+"""What is kept: the journal, the sidecars and their verdicts."""

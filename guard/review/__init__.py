@@ -1,0 +1,1 @@
+"""Answers after the fact: verify, show and audit."""

@@ -1,0 +1,1 @@
+"""Start the client under guard, hold back its output, and recover from a halt."""

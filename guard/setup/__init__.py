@@ -1,0 +1,1 @@
+"""Hooks in a settings file: install, uninstall and doctor."""
