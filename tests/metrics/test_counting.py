@@ -1,0 +1,136 @@
+import time
+
+import pytest
+
+from guard.base.clock import timestamp
+from guard.metrics.journals import Journals
+from guard.records.state import StateDir
+from tests.metrics.history import History, read
+
+
+def test_each_event_moves_its_own_counter_and_no_other(history):
+    history.add("start", lock=None)
+    history.add("switch_request", source="command", estimated_usd=9)
+    history.add("denial", hook="PreModelSwitch", source="command", estimated_usd=9)
+    history.add("switch", source="auto", floor="below", cache_write_usd=0.25)
+    history.add("switch_detail", source="auto", cache_write_usd=0.5)
+    history.add("call", tool="Write", model="claude-opus-5")
+    history.add("error", component="gate")
+    history.add("halt", verdict="below_floor")
+    history.add("usage", responses={"claude-opus-4-8": 3})
+    history.add("seal", verdict="below_floor", responses=[{"model": "claude-opus-4-8", "count": 3}], floor=["opus"])
+    history.add("a_future_event", verdict=7)
+
+    counters = history.scrape().counters
+
+    assert {(name, *dict(labels).values()): value for (name, *labels), value in counters.items() if value} == {
+        ("model_floor_switches_total", "below", "blog", "auto"): 1,
+        ("model_floor_denials_total", "PreModelSwitch", "blog"): 1,
+        ("model_floor_runs_total", "blog", "below_floor"): 1,
+        ("model_floor_responses_total", "claude-opus-4-8", "blog"): 3,
+        ("model_floor_cache_write_usd_total", "blog", "auto"): 0.75,
+        ("model_floor_errors_total", "gate", "blog"): 1,
+    }
+
+
+def test_every_switch_series_exists_at_zero_from_the_first_run(history):
+    history.run()
+    assert [sample.value for sample in history.scrape().matching("switches_total")] == [0] * 12
+
+
+@pytest.mark.parametrize(("second", "runs"), [("approved", 1), ("below_floor", 2)])
+def test_an_amended_seal_counts_only_if_the_verdict_changed(history, second, runs):
+    history.add("seal", verdict="approved", amends=None)
+    history.add("seal", verdict=second, amends="approved")
+    assert history.scrape()("runs_total") == runs
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        b"not json",
+        b"\0\0\0\0",
+        b"\xff\xfe",
+        b"[]",
+        b"{}",
+        b'{"event":["seal"]}',
+        b'{"event":"seal","x":' + b"[" * 100_000,
+        b'{"v":1,"event":"seal","timestamp":"yesterday","verdict":"approved"}',
+        b'{"v":1,"event":"seal","timestamp":"2026-01-01T00:00:00Z","verdict":"fine"}',
+        b'{"v":2,"event":"seal","timestamp":"2026-01-01T00:00:00Z","verdict":"approved"}',
+        b'{"v":1,"event":"usage","timestamp":"2026-01-01T00:00:00Z","responses":{"claude-opus-5":-1}}',
+        b'{"v":1,"event":"start","timestamp":"2026-01-01T00:00:00Z","lock":"../elsewhere"}',
+        b'{"v":1,"event":"start","timestamp":"2026-01-01T00:00:00Z","run_id":"\\ud800"}',
+    ],
+    ids=lambda line: repr(line[:90]),
+)
+def test_a_damaged_line_is_skipped_and_counted(history, line):
+    history.add_bytes(line + b"\n")
+    history.run()
+    metrics = history.scrape()
+    assert (metrics("damaged_records_total"), metrics("runs_total"), metrics("responses_total")) == (1, 1, 2)
+
+
+def test_blank_lines_are_not_damage(history):
+    history.add_bytes(f"\n\n{history.line('error', '', component='hook')}\n".encode())
+    metrics = history.scrape()
+    assert (metrics("damaged_records_total"), metrics("errors_total", component="hook")) == (0, 1)
+
+
+@pytest.mark.parametrize("cost", ["NaN", "-1", "1e999", '"0.5"', "null"])
+def test_a_bad_cost_does_not_hide_its_switch(history, cost):
+    line = history.line("switch", source="auto", floor="met", cause="cut \ud83d", cache_write_usd="COST")
+    history.add_bytes(line.replace('"COST"', cost).encode() + b"\n")
+    metrics = history.scrape()
+    assert (metrics("switches_total"), metrics("cache_write_usd_total")) == (1, 0)
+
+
+@pytest.mark.parametrize("text", ['a "b"\n/etc/passwd', "\ud800", "arn:aws:bedrock:us-east-2:123456789012:x", ""])
+def test_free_text_never_becomes_a_label(history, text):
+    history.add("switch", source=text, floor="below")
+    history.add("denial", hook=text)
+    history.add("error", component=text)
+    history.add("usage", responses={text: 1})
+    metrics = history.scrape()
+    assert metrics("switches_total", source="unknown") == metrics("denials_total", event="unknown") == 1
+    assert metrics("errors_total", component="unknown") == metrics("responses_total", model="unknown") == 1
+
+
+def test_an_odd_folder_name_stays_text(tmp_path):
+    history = History(tmp_path, 'a"b\n')
+    history.run()
+    assert history.scrape()("runs_total", pipeline='a"b\\n') == 1
+
+
+def test_the_days_cost_leaves_out_older_switches(history):
+    for hours_ago, usd in [(30, 8), (20, 2), (0, 1)]:
+        when = timestamp(time.time() - hours_ago * 3600)
+        history.add("switch", source="auto", floor="met", cache_write_usd=usd, timestamp=when)
+    metrics = history.scrape()
+    assert (metrics("day_cache_write_usd"), metrics("cache_write_usd_total")) == (3, 11)
+
+
+def test_expect_every_follows_the_last_start(history):
+    history.run(expect_every_seconds=60)
+    assert history.scrape()("expect_every_seconds") == 60
+    history.run(expect_every_seconds=None)
+    assert history.scrape().matching("expect_every_seconds") == []
+
+
+def test_the_last_time_is_the_newest_that_is_not_from_a_clock_that_ran_ahead(history):
+    for seconds in (time.time() + 10**6, 2000, 1000):
+        history.add("seal", verdict="failed", timestamp=timestamp(seconds))
+    assert history.scrape()("last_run_timestamp_seconds", verdict="failed") == 2000
+
+
+def test_state_folders_add_up_and_each_counts_once(tmp_path):
+    first, second = History(tmp_path / "a"), History(tmp_path / "b")
+    first.run()
+    second.run()
+    (tmp_path / "link").symlink_to(first.state.path)
+    (tmp_path / "mount").mkdir()
+    (tmp_path / "mount/journal").symlink_to(first.state.journal)
+    others = [StateDir(str(tmp_path / name)) for name in ("link", "mount", "missing")]
+    metrics = read(Journals([first.state, first.state, second.state, *others], first.cache))
+    assert [sample.value for sample in metrics.matching("runs_total", verdict="approved")] == [2]
+    assert metrics("exporter_unreadable_state_dirs") == 0
