@@ -1,0 +1,79 @@
+"""Prometheus and Alertmanager with the shipped configuration, sped up, delivering to a webhook."""
+
+import json
+import re
+import shutil
+import threading
+import time
+from contextlib import ExitStack, contextmanager
+from datetime import datetime
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlencode
+
+from tests.metrics.servers import ROOT, eventually, get, server
+
+
+class Stack:
+    def __init__(self, prometheus, delivered):
+        self._api = f"http://{prometheus}/api/v1"
+        self._delivered = delivered
+
+    def ask(self, path, **parameters):
+        return json.loads(get(f"{self._api}/{path}?{urlencode(parameters)}"))["data"]
+
+    def query(self, expression):
+        return self.ask("query", query=expression)["result"]
+
+    def delivered(self, pipeline):
+        return [alert for alert in self._delivered if alert["labels"].get("pipeline") == pipeline]
+
+    def settled_alerts(self, pipeline):
+        """Name and severity of what reached the webhook, once all that fires for the pipeline's runs so far has."""
+        since = time.time()
+        eventually(lambda: self.query(f'timestamp(model_floor_runs_total{{pipeline="{pipeline}"}}) > {since}'))
+        since = time.time()
+        eventually(lambda: self._evaluated_since(since))
+        firing = [a["labels"] for a in self.ask("alerts")["alerts"] if a["labels"].get("pipeline") == pipeline]
+        eventually(lambda: all(labels in [a["labels"] for a in self.delivered(pipeline)] for labels in firing))
+        return {(alert["labels"]["alertname"], alert["labels"]["severity"]) for alert in self.delivered(pipeline)}
+
+    def _evaluated_since(self, since):
+        rules = [rule for group in self.ask("rules")["groups"] for rule in group["rules"]]
+        assert [rule["lastError"] for rule in rules if rule["health"] == "err"] == []
+        return all(datetime.fromisoformat(rule["lastEvaluation"]).timestamp() > since for rule in rules)
+
+
+@contextmanager
+def webhook():
+    alerts = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            alerts.extend(json.loads(self.rfile.read(int(self.headers["content-length"])))["alerts"])
+            self.send_response(200)
+            self.end_headers()
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as listener:
+        threading.Thread(target=listener.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield f"127.0.0.1:{listener.server_port}", alerts
+        finally:
+            listener.shutdown()
+
+
+@contextmanager
+def monitoring(folder, exporters=(), pushgateways=()):
+    config = shutil.copytree(ROOT / "deploy/prometheus", folder / "config")
+    with ExitStack() as started:
+        receiver, delivered = started.enter_context(webhook())
+        for file in (config / "prometheus.yml", config / "alertmanager.yml"):
+            quick = re.sub(r"(_interval|_wait): \d+s", r"\1: 500ms", file.read_text())
+            file.write_text(quick.replace("127.0.0.1:5001", receiver))
+        flags = [f"--config.file={config}/alertmanager.yml", f"--storage.path={folder}/alerts"]
+        alertmanager = started.enter_context(server("prometheus-alertmanager", *flags, "--cluster.listen-address="))
+        targets = {"alertmanagers": [alertmanager], "exporters": exporters, "pushgateways": pushgateways}
+        for name, addresses in targets.items():
+            (config / f"targets/{name}.yml").write_text(json.dumps([{"targets": addresses}]))
+        flags = [f"--config.file={config}/prometheus.yml", f"--storage.tsdb.path={folder}/series"]
+        prometheus = started.enter_context(server("prometheus", *flags, "--rules.alert.resend-delay=1s"))
+        yield Stack(prometheus, delivered)
