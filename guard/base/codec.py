@@ -33,13 +33,26 @@ def loads(data: bytes) -> Any:
             raise ValueError("nested too deeply") from None
 
 
+def object_in(data: bytes) -> dict[str, Any] | None:
+    """None for anything but a JSON object."""
+    try:
+        value = loads(data)
+    except ValueError:
+        return None
+    return value if isinstance(value, dict) else None
+
+
 def dumps(value: object) -> str:
     """Compact ASCII JSON."""
     return "".join(_encode(value, 0))
 
 
+def digest_bytes(data: bytes) -> str:
+    return str(sha256(data).hexdigest())
+
+
 def digest(text: str) -> str:
-    return str(sha256(text.encode(errors="backslashreplace")).hexdigest())
+    return digest_bytes(text.encode(errors="backslashreplace"))
 
 
 def digest_value(value: object) -> str:

@@ -1,0 +1,41 @@
+"""`model-floor check`."""
+
+import sys
+
+import click
+
+from guard.base.text import printable
+from guard.cli.options import json_option, policy_options, print_json, state_option
+from guard.config.sources import PolicyFlags, load_policy
+from guard.policy.rules import Policy
+from guard.records.verdict import BELOW_FLOOR, REVIEW_EXIT
+
+
+@click.command()
+@click.argument("names", nargs=-1, required=True, metavar="MODEL...")
+@policy_options
+@json_option
+@state_option
+def command(names: tuple[str, ...], flags: PolicyFlags, as_json: bool, **_: object) -> None:
+    """Exits 3 if any is refused."""
+    policy = load_policy(flags)
+    results = [_check(name, policy) for name in names]
+    if as_json:
+        print_json(results)
+    else:
+        for result in results:
+            mark = click.style("approved", "green") if result["approved"] else click.style("refused ", "red")
+            click.echo(f"{mark}  {printable(result['reason'])}")
+    sys.exit(0 if all(result["approved"] for result in results) else REVIEW_EXIT[BELOW_FLOOR])
+
+
+def _check(name: str, policy: Policy) -> dict[str, object]:
+    model, refusal = policy.model(name), policy.refusal(name)
+    reading = "" if policy.canonical(name) == name else f", read as {policy.canonical(name)},"
+    return {
+        "name": name,
+        "family": model and model.family,
+        "version": ".".join(map(str, model.version)) if model and model.version else None,
+        "approved": not refusal,
+        "reason": refusal + policy.remedy(name) if refusal else f"{name}{reading} meets the policy",
+    }

@@ -1,0 +1,128 @@
+"""The shape of the policy file and of the MODEL_FLOOR_* variables."""
+
+import difflib
+import json
+import re
+import tomllib
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic_settings import BaseSettings, NoDecode, PydanticBaseSettingsSource, SettingsConfigDict
+
+from guard.base.errors import UsageError
+from guard.config.durations import seconds
+from guard.policy.validation import PolicyError
+
+
+def _listed(value: object) -> object:
+    """One name, several with commas between, or the JSON list that a variable may hold."""
+    if not isinstance(value, str):
+        return value
+    return json.loads(value) if re.match(r'\s*\[\s*["\]]', value) else value.split(",")
+
+
+def _paths(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+def _duration(value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, str | int | float):
+        raise ValueError('write a duration like "30m" or "1d"')
+    return seconds(str(value))
+
+
+Name = Annotated[str, AfterValidator(str.strip)]
+Word = Annotated[Name, AfterValidator(str.lower)]
+Names = Annotated[list[Name], NoDecode, BeforeValidator(_listed)]
+Duration = Annotated[float, BeforeValidator(_duration)]
+
+
+class Agent(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+    floor: Annotated[Names, Field(min_length=1)]
+    tools: Names = []
+
+
+class Cost(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+    max_switch_usd: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
+    over_limit: Word | None = None
+
+
+class Settings(BaseSettings):
+    """What is not set stays None, and takes its default from `Policy`."""
+
+    model_config = SettingsConfigDict(
+        env_prefix="MODEL_FLOOR_", env_ignore_empty=True, env_nested_delimiter="__", extra="forbid"
+    )
+    floor: Names = []
+    allow: Names = []
+    deny: Names = []
+    pipeline: Name | None = None
+    artifacts: Names = []
+    mode: Word | None = None
+    expect_every: Duration | None = None
+    gate_deadline: Duration | None = None
+    keep: Duration | None = None
+    names: dict[Name, Name] = {}
+    agents: dict[
+        Name, Annotated[Agent, BeforeValidator(lambda rule: rule if isinstance(rule, dict) else {"floor": rule})]
+    ] = {}
+    cost: Cost = Cost()
+
+
+def parse_settings(content: bytes, path: str | None, *, with_variables: bool) -> dict[str, Any]:
+    """The values that the file sets, with the variables over them."""
+
+    class Layered(Settings):
+        @classmethod
+        def settings_customise_sources(
+            cls,
+            settings_cls: type[BaseSettings],
+            init_settings: PydanticBaseSettingsSource,
+            env_settings: PydanticBaseSettingsSource,
+            dotenv_settings: PydanticBaseSettingsSource,
+            file_secret_settings: PydanticBaseSettingsSource,
+        ) -> tuple[PydanticBaseSettingsSource, ...]:
+            return (env_settings, init_settings) if with_variables else (init_settings,)
+
+    table = _read_toml(content, path)
+    for key in table:
+        # Checked here, as pydantic-settings takes a key like `_env_file` for an option of its own.
+        if key not in Settings.model_fields:
+            raise PolicyError(key, _unknown_key(key))
+    if "artifacts" in table:
+        table["artifacts"] = _paths(table["artifacts"])
+    try:
+        values = Layered(**table).model_dump(exclude_none=True)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        key = ".".join(part for part in problem["loc"] if isinstance(part, str))
+        if problem["type"] == "extra_forbidden":
+            raise PolicyError(key, _unknown_key(str(problem["loc"][-1]))) from None
+        raise PolicyError(key, problem["msg"].removeprefix("Value error, ") + ".") from None
+    except ValueError as error:
+        raise UsageError(f"a MODEL_FLOOR_* variable that holds a table must be JSON: {error}") from None
+    cost: dict[str, Any] = values.pop("cost")
+    return values | cost
+
+
+def _read_toml(content: bytes, path: str | None) -> dict[str, Any]:
+    try:
+        return tomllib.loads(content.decode("utf-8-sig"))
+    except UnicodeDecodeError:
+        raise UsageError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise UsageError(
+            f'{path} is not valid TOML: {error}. Text needs straight quotes, as in floor = "claude-opus-5", '
+            "and paths need forward slashes."
+        ) from None
+
+
+def _unknown_key(key: str) -> str:
+    homes = dict.fromkeys(Cost.model_fields, "under [cost]") | {"tools": "in an entry under [agents]"}
+    homes |= dict.fromkeys(Settings.model_fields, "at the top of the file, above any [table]")
+    if key in homes:
+        return f"this key belongs {homes[key]}."
+    close = difflib.get_close_matches(key.lower(), homes, n=1)
+    return "unknown key. " + (f'Did you mean "{close[0]}"?' if close else f"The keys are {', '.join(homes)}.")
