@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
     from guard.records.state import StateDir
 
-    Record = dict[str, Any]
+Record = dict[str, "Any"]
 
 FORMAT_VERSION = 1
 

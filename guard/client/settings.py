@@ -1,0 +1,123 @@
+"""The client's settings files."""
+
+import json
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from guard.base.errors import UsageError
+from guard.client.folders import config_folder
+
+Settings = dict[str, Any]
+Handler = dict[str, Any]
+
+SCOPES = ("user", "project", "local", "managed")  # weakest first
+
+
+def settings_path(scope: str, project: str) -> Path:
+    managed = "/Library/Application Support/ClaudeCode" if sys.platform == "darwin" else "/etc/claude-code"
+    return {
+        "user": Path(config_folder(), "settings.json"),
+        "project": Path(project, ".claude/settings.json"),
+        "local": Path(project, ".claude/settings.local.json"),
+        "managed": Path(managed, "managed-settings.json"),
+    }[scope]
+
+
+def parse_settings(content: bytes, origin: object) -> Settings:
+    try:
+        text = content.decode("utf-8-sig")
+        settings = json.loads(text) if text.strip() else {}
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{origin} is not valid JSON in UTF-8: {error}. Correct it and try again.") from None
+    if not isinstance(settings, dict):
+        raise UsageError(f"{origin} must hold a JSON object. Correct it and try again.")
+    return settings
+
+
+def read_settings(path: Path) -> Settings:
+    """Empty if there is no such file."""
+    return parse_settings(path.read_bytes(), path) if path.exists() else {}
+
+
+def readable_settings(project: str) -> dict[str, Settings]:
+    """By scope. The client skips a file that it can't parse, and so does this."""
+    found = {}
+    for scope in SCOPES:
+        try:
+            found[scope] = read_settings(settings_path(scope, project))
+        except (UsageError, OSError):
+            continue
+    return found
+
+
+def table(settings: Settings, key: str) -> dict[str, Any]:
+    value = settings.get(key)
+    return value if isinstance(value, dict) else {}
+
+
+def handlers(settings: Settings) -> Iterator[tuple[str, Handler]]:
+    """Each hook handler with its event, passing over what has the wrong shape."""
+    for event, groups in table(settings, "hooks").items():
+        for group in groups if isinstance(groups, list) else []:
+            members = group.get("hooks") if isinstance(group, dict) else None
+            yield from ((event, member) for member in members or [] if isinstance(member, dict))
+
+
+def map_handlers(settings: Settings, change: Callable[[Handler], Handler | None]) -> Settings:
+    """A copy with each handler changed or, for None, removed along with whatever that leaves empty."""
+
+    def changed_group(group: Any) -> Any:
+        if not isinstance(group, dict) or not isinstance(group.get("hooks"), list) or not group["hooks"]:
+            return group
+        members = [change(member) if isinstance(member, dict) else member for member in group["hooks"]]
+        kept = [member for member in members if member is not None]
+        return group | {"hooks": kept} if kept else None
+
+    if not table(settings, "hooks"):
+        return settings
+    hooks = {}
+    for event, groups in settings["hooks"].items():
+        if not isinstance(groups, list) or not groups:
+            hooks[event] = groups
+        elif kept := [group for group in map(changed_group, groups) if group is not None]:
+            hooks[event] = kept
+    return settings | {"hooks": hooks} if hooks else {key: settings[key] for key in settings if key != "hooks"}
+
+
+def add_hooks(settings: Settings, groups: dict[str, list[Any]], origin: object) -> Settings:
+    hooks = settings.get("hooks", {})
+    if not isinstance(hooks, dict) or not all(isinstance(hooks.get(event, []), list) for event in groups):
+        raise UsageError(f'{origin}: "hooks" must map each event to a list. Correct it and try again.')
+    return settings | {"hooks": hooks | {event: hooks.get(event, []) + added for event, added in groups.items()}}
+
+
+def without_effect(handler: Handler) -> Handler | None:
+    """For a probe: a handler that does nothing, and is as valid or invalid as the original."""
+    if handler.get("type") in ("prompt", "agent", "http", "mcp_tool"):
+        return None
+    return handler | {"command": "true"} if isinstance(handler.get("command"), str) else handler
+
+
+def anchored(settings: Settings, folder: str) -> Settings:
+    """A copy that means the same in another folder: some paths in a settings file start at the file's own."""
+
+    def rule(text: Any) -> Any:
+        match = re.fullmatch(r"(Read|Edit|Write|MultiEdit|NotebookEdit|Glob|Grep)\(/(?!/)(.*)\)", str(text))
+        return f"{match[1]}(/{folder}/{match[2]})" if match else text
+
+    def path(text: Any) -> Any:
+        return os.path.join(folder, text) if isinstance(text, str) and not text.startswith("~") else text
+
+    def each(lists: dict[str, Any], change: Callable[[Any], Any]) -> dict[str, Any]:
+        return {key: list(map(change, value)) if isinstance(value, list) else value for key, value in lists.items()}
+
+    copy = dict(settings)
+    if permissions := table(settings, "permissions"):
+        copy["permissions"] = each(permissions, rule)
+    if paths := table(table(settings, "sandbox"), "filesystem"):
+        copy["sandbox"] = settings["sandbox"] | {"filesystem": each(paths, path)}
+    return copy

@@ -1,0 +1,253 @@
+"""What the processes of one run share: a small state, changed under a lock, and a log that only grows.
+
+Everything here is a plain value that `marshal` can hold, as that is the one format a hook loads for free.
+"""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found]
+import marshal
+import os
+
+from guard.base.codec import dumps
+from guard.base.files import append_lines, is_locked, lock, read_bytes, replace_file
+from guard.client.transcript import Reader
+from guard.records import journal, sidecar
+from guard.records.state import StateDir
+from guard.records.verdict import UNVERIFIED, worst
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Self, TypedDict
+
+    from guard.records.journal import Record
+    from guard.records.verdict import Verdict
+
+    class Origin(TypedDict):
+        """The response of the main conversation that a response or call descends from: where a rewind would cut."""
+
+        number: int
+        session: str
+        uuid: str | None
+        parent: str | None
+        timestamp: str
+
+    class OpenCall(TypedDict):
+        """An occurrence of a call in a transcript that has no result yet."""
+
+        line: str
+        tool: str
+        model: str
+        arguments: object
+
+    class Fault(TypedDict):
+        verdict: Verdict
+        reason: str
+        origin: Origin | None  # set when a lost stream is the cause
+
+    class Session(TypedDict):
+        path: str
+        since: str  # lines older than this, at the head of a copied file, belong to earlier runs
+        copied: bool
+        prompted: bool
+
+
+_JOURNAL_ONLY = ("call", "usage", "seal")
+_REMEMBERED = 256
+
+
+class Thread(Reader):
+    """How far one transcript file has been read: the main conversation's or a subagent's."""
+
+    HANDED_BACK = "handed back"  # as `last_text`: the subagent answered through a tool
+
+    def __init__(self, session: str = "", agent_id: str | None = None) -> None:
+        super().__init__()
+        self.session = session
+        self.agent_id = agent_id
+        self.agent_type: str | None = None
+        self.in_history = False
+        # Each is an offset and a hash of the bytes before it, to notice a file that was rewritten.
+        self.cursor = self.last_response = (0, "")
+        self.origin: Origin | None = None
+        self.calls: dict[str, list[OpenCall]] = {}
+        self.last_text = ""  # a key of the latest text
+        self.answered = False  # whether that text ended a turn that nothing has followed
+        self.asked: str | None = None
+        self.served: str | None = None
+
+
+class Ledger:
+    def __init__(self, state: StateDir, folder: str) -> None:
+        self._folder = folder
+        self._mutex = -1
+        self._records: list[Record] = []
+        self._saved = b""
+        self.state_path = state.path
+        self.wrapped = False  # by `run`; otherwise installed hooks begin and seal a run at each prompt
+        self.lock: str | None = None
+        self.client_pid: str | None = None
+        self.has_own_hooks = False
+        self.pipeline = ""
+        self.enforcing = True
+        self.cwd = ""
+        self.literals: list[str] = []
+        self.globs: list[tuple[str, str]] = []
+        self.sessions: dict[str, Session] = {}
+        self.threads: dict[tuple[str, str | None], Thread] = {}
+        self.spawns: dict[str | None, Origin | None] = {}  # by the delegating call's ID; None is the latest
+        self.main_responses = 0
+        self.history_is_clean = False
+        self.client_version: str | None = None
+        self.witnesses: dict[str, list[str]] = {}
+        self.asked: str | None = None
+        self.served: str | None = None
+        self.last_announcement: str | None = None
+        self.switches: dict[str, list[dict[str, Any]]] = {"allowed": [], "announced": [], "found": []}
+        self.next_run()
+
+    def next_run(self) -> None:
+        self.run_id = journal.new_run_id()
+        self.started_at: str | None = None
+        self.prompt_id: str | None = None
+        self.first: Origin | None = None
+        self.seen: set[tuple[str | None, str]] = set()  # agent type and model
+        self.fault: Fault | None = None
+        self.client_error: str | None = None
+        self.earlier_weak: dict[str, int] | None = None
+        self.counted: dict[str, int] = {}
+        self.sealed: Verdict | None = None
+        self.changed_since_seal = True
+        self._entries: list[str] = []
+        self._log_is_stale = True
+
+    def start_over(self, model: str | None) -> None:
+        """For a retry: the run goes on, in a new client, from before its fault."""
+        self.seen, self.fault, self.first, self.earlier_weak, self.client_error = set(), None, None, None, None
+        self.client_pid, self.asked, self.served = None, model, None
+        self.switches = {where: [] for where in self.switches}
+
+    @classmethod
+    def peek(cls, folder: str) -> Self:
+        """A copy to look at, taken without the lock."""
+        ledger = cls(StateDir(folder), folder)
+        ledger._log_is_stale = False
+        ledger._saved = read_bytes(folder + "/state")
+        vars(ledger).update(marshal.loads(ledger._saved))
+        ledger.threads = {key: _thread(values) for key, values in vars(ledger)["threads"].items()}
+        return ledger
+
+    @classmethod
+    def open(cls, folder: str, create_in: StateDir | None = None) -> Self:
+        """Locked, for a `with` block. Given a state folder, a missing or dead ledger is made anew."""
+        if create_in and not os.path.isdir(folder):
+            create_in.create()
+            os.makedirs(folder, exist_ok=True)
+        mutex = lock(folder + "/mutex")
+        try:
+            ledger = cls.peek(folder) if not create_in or os.path.exists(folder + "/state") else None
+            if create_in and not (ledger and ledger.is_alive):
+                ledger = cls(create_in, folder)
+            assert ledger
+        except BaseException:
+            os.close(mutex)
+            raise
+        ledger._mutex = mutex
+        return ledger
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: object, *_: object) -> None:
+        try:
+            if error_type is None:
+                self.flush()
+        finally:
+            os.close(self._mutex)
+
+    @property
+    def folder(self) -> str:
+        return self._folder
+
+    @property
+    def state(self) -> StateDir:
+        return StateDir(self.state_path)
+
+    @property
+    def is_new(self) -> bool:
+        return not self._saved
+
+    @property
+    def is_alive(self) -> bool:
+        return self.lock is None or is_locked(f"{self.state.locks}/{self.lock}")
+
+    def record(self, event: str, /, **fields: object) -> None:
+        record = journal.new_record(event, self.run_id, self.pipeline, **fields)
+        self._records.append(record)
+        if event not in _JOURNAL_ONLY:
+            self.note("record", record=record)
+
+    def note(self, kind: str, /, **fields: object) -> None:
+        """Add to the run's private log, which the seal reads."""
+        self._entries.append(dumps({"kind": kind} | fields))
+        self.changed_since_seal = True
+
+    def condemn(self, verdict: Verdict, reason: str, origin: Origin | None = None) -> bool:
+        """Nothing gets through from here on. True if this is news."""
+        if self.fault and worst(self.fault["verdict"], verdict) == self.fault["verdict"]:
+            return False
+        self.fault = {"verdict": verdict, "reason": reason, "origin": origin}
+        self.changed_since_seal = True
+        if self.enforcing:
+            self.record("halt", verdict=verdict, reason=reason)
+        return True
+
+    def fail(self, component: str, reason: str, origin: Origin | None = None) -> None:
+        """A failure that leaves the run without proof."""
+        self.record("error", component=component, reason=reason)
+        self.condemn(UNVERIFIED, reason, origin)
+
+    def has_witnessed(self, event: str, witness: str) -> bool:
+        return witness in self.witnesses.get(event, ())
+
+    def is_news(self, event: str, witness: str) -> bool:
+        """Several hooks may report one event. It is new the first time, and when one of them reports it again."""
+        others = self.witnesses.pop(event, [])
+        others = [] if witness in others else others
+        self.witnesses[event] = [*others, witness]
+        if len(self.witnesses) > _REMEMBERED:
+            del self.witnesses[next(iter(self.witnesses))]
+        return not others
+
+    def flush(self, *, sync: bool = False) -> None:
+        """Records go first: a crash may then repeat one, but never lose one."""
+        records, entries, self._records, self._entries = self._records, self._entries, [], []
+        values = {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        values["threads"] = {key: vars(thread) for key, thread in self.threads.items()}
+        state = marshal.dumps(values, 2)  # version 2 gives equal bytes for equal values
+        blocked = _signal.pthread_sigmask(_signal.SIG_BLOCK, {_signal.SIGTERM})
+        try:
+            if records:
+                journal.append(self.state, records, sync=sync)
+            self._write_log(entries)
+            if state != self._saved:
+                replace_file(self._folder + "/state", state)
+                self._saved = state
+            if shared := [record for record in records if record["event"] not in _JOURNAL_ONLY]:
+                for artifact in self.literals:
+                    sidecar.append(artifact, shared)
+        finally:
+            _signal.pthread_sigmask(_signal.SIG_SETMASK, blocked)
+
+    def _write_log(self, entries: list[str]) -> None:
+        if self._log_is_stale:
+            replace_file(self._folder + "/log", b"")
+            self._log_is_stale = False
+        if entries:
+            append_lines(self._folder + "/log", entries)
+
+
+def _thread(values: dict[str, Any]) -> Thread:
+    thread = Thread()
+    vars(thread).update(values)
+    return thread

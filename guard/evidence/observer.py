@@ -1,0 +1,131 @@
+"""What a transcript shows, entered in the ledger."""
+
+from __future__ import annotations
+
+import os
+
+from guard.base.codec import digest, digest_value
+from guard.client.payloads import Switch
+from guard.client.tools import DELEGATING, READ_ONLY, comparable, has_effects, target_of
+from guard.client.transcript import HANDOVER, Listener, text_of
+from guard.evidence.switches import Switches
+from guard.records.verdict import BELOW_FLOOR, UNVERIFIED
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from guard.client.transcript import Entry
+    from guard.evidence.ledger import Ledger, OpenCall, Thread
+    from guard.policy.rules import Policy
+
+# A gate that fails says this. The client copies it into the transcript, so it is found even if the gate could write
+# nothing itself.
+GATE_FAILED = "the gate failed"
+
+
+def answer_key(text: str) -> str:
+    """A Stop payload holds a message's text blocks joined by newlines and trimmed, so the last line is comparable."""
+    return digest(text.strip().rpartition("\n")[2].strip()[-200:])
+
+
+def open_call(entry: Entry, tool: str, arguments: object, model: str) -> OpenCall:
+    line = text_of(entry, "uuid") or digest_value(entry["message"])
+    return {"line": line, "tool": tool, "model": model, "arguments": comparable(arguments)}
+
+
+def record_call(
+    ledger: Ledger, policy: Policy, thread: Thread, tool: str, arguments: object, model: str, path: str | None
+) -> None:
+    """A call that went through."""
+    refusal = policy.refusal_of_call(tool, model, thread.agent_type)
+    real = os.path.realpath(os.path.join(ledger.cwd, path)) if path else None
+    shown = real and real.removeprefix(ledger.cwd + "/")
+    ledger.record(
+        "call",
+        tool=tool,
+        model=policy.recorded(model),
+        agent=thread.agent_type,
+        input_sha256=digest_value(arguments),
+        file=shown,
+    )
+    if has_effects(tool):
+        label = f"{tool} {shown}" if shown else tool
+        ledger.note("call", label=label, path=real, weak=bool(refusal), agent_id=thread.agent_id, origin=thread.origin)
+        if refusal and not policy.refusal(model, thread.agent_type):
+            ledger.condemn(BELOW_FLOOR, refusal)
+
+
+class Observer(Listener):
+    def __init__(self, ledger: Ledger, policy: Policy, thread: Thread) -> None:
+        self.ledger = ledger
+        self.policy = policy
+        self.thread = thread
+        self.switches = Switches(ledger, policy)
+
+    def response(self, entry: Entry, response_id: str, model: str, handed_over_by: str | None) -> None:
+        ledger, thread = self.ledger, self.thread
+        time = text_of(entry, "timestamp") or ""
+        if thread.agent_id:
+            thread.agent_type = thread.agent_type or text_of(entry, "attributionAgent")
+        if handed_over_by:
+            self.switches.explained(Switch(handed_over_by, model, "auto", HANDOVER), thread)
+        else:
+            thread.calls = {}  # the earlier ones are over, and their IDs may be used again
+            self.switches.served(model, text_of(entry, "requestedModel"), thread)
+            if not thread.agent_id:
+                self._set_origin(entry, time)
+        ledger.seen.add((thread.agent_type, model))
+        ledger.client_version = text_of(entry, "version") or ledger.client_version
+        ledger.note(
+            "response",
+            id=response_id,
+            model=model,
+            agent=thread.agent_type or ("unknown" if thread.agent_id else None),
+            agent_id=thread.agent_id,
+            origin=thread.origin,
+            timestamp=time,
+        )
+
+    def _set_origin(self, entry: Entry, time: str) -> None:
+        self.ledger.main_responses += 1
+        self.thread.origin = {
+            "number": self.ledger.main_responses,
+            "session": self.thread.session,
+            "uuid": text_of(entry, "uuid"),
+            "parent": text_of(entry, "parentUuid"),
+            "timestamp": time,
+        }
+        self.ledger.first = self.ledger.first or self.thread.origin
+
+    def call(self, entry: Entry, call_id: str, tool: str, arguments: object, model: str) -> None:
+        if tool == "SubagentHandback":
+            self.thread.last_text, self.thread.answered = self.thread.HANDED_BACK, True
+        if tool in DELEGATING:
+            self.ledger.spawns[call_id] = self.ledger.spawns[None] = self.thread.origin
+        if tool in READ_ONLY:
+            return
+        self.thread.calls.setdefault(call_id, []).append(open_call(entry, tool, arguments, model))
+        if not self.ledger.enforcing:
+            record_call(self.ledger, self.policy, self.thread, tool, arguments, model, target_of(tool, arguments))
+
+    def text(self, entry: Entry, text: str) -> None:
+        if text.strip() and self.thread.last_text != self.thread.HANDED_BACK:
+            self.thread.last_text = answer_key(text)
+            self.thread.answered = entry["message"].get("stop_reason") != "tool_use"
+
+    def result(self, call_id: str, error: str | None) -> None:
+        if self.thread.calls.get(call_id):
+            self.thread.calls[call_id].pop(0)
+        if self.thread.last_text != self.thread.HANDED_BACK:
+            self.thread.answered = False
+        if error and "PreToolUse:" in error[:40] and f"model-floor: {GATE_FAILED}" in error:
+            self.ledger.condemn(UNVERIFIED, GATE_FAILED)
+
+    def prompt(self, entry: Entry) -> None:
+        self.result("", None)
+
+    def fallback(self, entry: Entry, before: str | None, after: str, cause: str) -> None:
+        self.switches.explained(Switch(before, after, "auto", cause), self.thread)
+
+    def client_error(self, message: str) -> None:
+        if not self.thread.agent_id:
+            self.ledger.client_error = message[:2000]

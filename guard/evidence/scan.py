@@ -1,0 +1,151 @@
+"""Read what is new in a run's transcripts, and judge it."""
+
+from __future__ import annotations
+
+import os
+
+from guard.base.clock import timestamp
+from guard.base.codec import digest_bytes, loads, object_in
+from guard.base.errors import EvidenceError
+from guard.base.files import reading, size_of
+from guard.client.folders import find_transcript, subagent_facts, subagent_transcripts
+from guard.client.transcript import LONGEST_LINE
+from guard.evidence.ledger import Thread
+from guard.evidence.observer import Observer
+from guard.records.verdict import BELOW_FLOOR
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import BinaryIO
+
+    from guard.client.payloads import Payload
+    from guard.evidence.ledger import Ledger
+    from guard.policy.rules import Policy
+
+_ANCHOR = 512
+
+
+def follow(ledger: Ledger, payload: Payload) -> None:
+    """Take the payload's session into the run, and mark where earlier runs end in its files."""
+    session, hint = payload.required("session_id"), payload.required("transcript_path")
+    if session in ledger.sessions:
+        ledger.sessions[session]["path"] = hint if os.path.exists(hint) else ledger.sessions[session]["path"]
+        return
+    path, source = find_transcript(session, hint), payload.text("source")
+    # A fork's file is filled with the old turns only after this hook. Their timestamps alone tell them apart.
+    copied = payload.event == "SessionStart" and (source == "fork" or (source == "resume" and not path))
+    ledger.sessions[session] = {"path": path or hint, "since": timestamp(), "copied": copied, "prompted": False}
+    ledger.history_is_clean = not (path or copied)
+    if path and payload.event in ("SessionStart", "UserPromptSubmit"):
+        for agent_id, file in _files(path).items():
+            _start_at(_thread(ledger, session, agent_id), file, size_of(file))
+    elif path:  # the hooks came in the middle of a prompt
+        from guard.client.history import last_prompt
+
+        offset, since = last_prompt(path, payload.prompt_id)
+        _start_at(_thread(ledger, session, None), path, offset)
+        ledger.sessions[session]["since"] = since
+        for agent_id in subagent_transcripts(path):
+            _thread(ledger, session, agent_id).in_history = True
+
+
+def scan(ledger: Ledger, policy: Policy, *, final: bool = False) -> dict[tuple[str, str | None], str]:
+    """Returns each thread's file. `final` means that the client has ended, so nothing more will be written."""
+    paths: dict[tuple[str, str | None], str] = {}
+    for name, session in ledger.sessions.items():
+        if path := find_transcript(name, session["path"]):
+            session["path"] = path
+            paths |= {(name, agent_id): file for agent_id, file in _files(path).items()}
+    for key, path in paths.items():
+        thread = _thread(ledger, *key)
+        try:
+            if final or size_of(path) != thread.cursor[0]:
+                _read(ledger, policy, thread, path, final)
+        except FileNotFoundError:
+            continue  # it is being moved to a worktree
+    prompted = {(name, None) for name, session in ledger.sessions.items() if session["prompted"]}
+    if final and (prompted | set(ledger.threads)) - set(paths):
+        _lose_proof(ledger, "a transcript of the run is missing")
+    _judge(ledger, policy)
+    return paths
+
+
+def _judge(ledger: Ledger, policy: Policy) -> None:
+    for agent, model in ledger.seen:
+        refusal = policy.refusal(model, agent)
+        if refusal and ledger.condemn(BELOW_FLOOR, refusal) and ledger.enforcing:
+            from guard.evidence.rewind import mark_halted
+
+            mark_halted(ledger, policy)
+    unreviewed = ledger.first and not ledger.history_is_clean and ledger.earlier_weak is None
+    if unreviewed and os.listdir(ledger.state.halted):
+        from guard.evidence.rewind import review_history
+
+        review_history(ledger, policy)
+
+
+def _lose_proof(ledger: Ledger, reason: str) -> None:
+    if not ledger.fault:
+        ledger.fail("transcript", reason)
+
+
+def _files(path: str) -> dict[str | None, str]:
+    files: dict[str | None, str] = {None: path}
+    return files | subagent_transcripts(path)
+
+
+def _thread(ledger: Ledger, session: str, agent_id: str | None) -> Thread:
+    thread = ledger.threads.get((session, agent_id))
+    if thread is None:
+        thread = ledger.threads[session, agent_id] = Thread(session, agent_id)
+        thread.in_history = ledger.sessions[session]["copied"]
+    return thread
+
+
+def _start_at(thread: Thread, path: str, offset: int) -> None:
+    with reading(path) as file:
+        thread.cursor = thread.last_response = _place(file, offset)
+
+
+def _place(file: BinaryIO, offset: int) -> tuple[int, str]:
+    length = min(offset, _ANCHOR)
+    return offset, digest_bytes(os.pread(file.fileno(), length, offset - length)) if offset else ""
+
+
+def _read(ledger: Ledger, policy: Policy, thread: Thread, path: str, final: bool) -> None:
+    if thread.agent_id and not (thread.agent_type and thread.origin):
+        agent_type, call_id = subagent_facts(path)
+        thread.agent_type = thread.agent_type or agent_type
+        thread.origin = thread.origin or ledger.spawns.get(call_id) or ledger.spawns.get(None)
+    observer = Observer(ledger, policy, thread)
+    with reading(path) as file:
+        if _place(file, thread.cursor[0]) != thread.cursor:
+            _take_back(ledger, thread, file, final)
+        offset, response_offset = file.seek(thread.cursor[0]), thread.last_response[0]
+        while line := file.readline(LONGEST_LINE):
+            if not line.endswith(b"\n") and len(line) < LONGEST_LINE and not final and object_in(line) is None:
+                break  # still being written
+            start, offset, response = offset, offset + len(line), thread.current
+            thread.in_history = thread.in_history and _is_history(line, ledger.sessions[thread.session]["since"])
+            try:
+                if not thread.in_history:
+                    thread.read(line, loads, observer)
+            except EvidenceError as error:
+                _lose_proof(ledger, str(error))
+            if thread.in_history or thread.current is not response:
+                response_offset = offset if thread.in_history else start
+        thread.cursor, thread.last_response = _place(file, offset), _place(file, response_offset)
+
+
+def _take_back(ledger: Ledger, thread: Thread, file: BinaryIO, final: bool) -> None:
+    """The client may retract its latest response, after a refusal or a broken stream. It changes nothing older."""
+    if (final and thread.answered) or _place(file, thread.last_response[0]) != thread.last_response:
+        _lose_proof(ledger, "the transcript was cut short or replaced")
+        thread.last_response = (0, "")
+        thread.in_history = True
+    thread.cursor, thread.calls, thread.answered = thread.last_response, {}, False
+
+
+def _is_history(line: bytes, since: str) -> bool:
+    entry = object_in(line) or {}
+    return entry.get("type") not in ("user", "assistant") or str(entry.get("timestamp", since)) < since
