@@ -1,0 +1,71 @@
+"""The client as a child process: input and signals go through, and output comes back in pieces."""
+
+import os
+import select
+import signal
+import subprocess
+import time
+from collections.abc import Callable
+
+_PASSED_ON = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
+_GRACE = 20.0  # seconds for the client to end after a signal, well within systemd's 90
+_TICK = 0.05
+
+
+class Supervisor:
+    """From its creation on, a signal stops the run in order rather than killing it, so that it is still sealed."""
+
+    def __init__(self) -> None:
+        self.stopped_by: signal.Signals | None = None
+        self._stopped_at = 0.0
+        self._child: subprocess.Popen[bytes] | None = None
+        for number in _PASSED_ON:
+            if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+                signal.signal(number, lambda number, _: self.stop(signal.Signals(number)))
+
+    def stop(self, cause: signal.Signals) -> None:
+        if not self.stopped_by:
+            self.stopped_by, self._stopped_at = cause, time.monotonic()
+        if self._child:
+            self._child.send_signal(cause)
+
+    def sleep(self, seconds: float) -> None:
+        until = time.monotonic() + seconds
+        while not self.stopped_by and time.monotonic() < until:
+            time.sleep(_TICK)
+
+    def run(self, words: list[str], receive: Callable[[bytes], None], feed: bytes | None = None) -> int:
+        """The exit status, negative for a signal. `feed` takes the place of our standard input."""
+        if self.stopped_by:
+            return -self.stopped_by
+        stdin = None if feed is None else subprocess.PIPE
+        # Descriptors stay open for arguments like `--mcp-config <(...)`. Python's own are not inherited.
+        with subprocess.Popen(words, stdin=stdin, stdout=subprocess.PIPE, bufsize=0, close_fds=False) as child:
+            self._child = child
+            try:
+                if self.stopped_by:
+                    child.send_signal(self.stopped_by)
+                if child.stdin:
+                    child.stdin.write(feed or b"")
+                    child.stdin.close()
+                self._relay(child, receive)
+            except BaseException:
+                child.terminate()
+                raise
+        return child.returncode
+
+    def _relay(self, child: subprocess.Popen[bytes], receive: Callable[[bytes], None]) -> None:
+        assert child.stdout
+        pipes = [child.stdout]
+        while True:
+            # A process that the client left behind may hold the pipe open, so its end is not waited for.
+            ended = child.poll() is not None
+            if select.select(pipes, [], [], 0 if ended else _TICK if pipes else 0.005)[0]:
+                if data := os.read(child.stdout.fileno(), 1 << 16):
+                    receive(data)
+                else:
+                    pipes.clear()
+            elif ended:
+                return
+            if self.stopped_by and time.monotonic() > self._stopped_at + _GRACE:
+                child.kill()
