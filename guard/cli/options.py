@@ -25,6 +25,7 @@ _POLICY_OPTIONS = (
 )
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+claude_option = click.option("--claude", metavar="PATH", help="The client. Default: `claude` on PATH.")
 state_option = click.option(
     "--state-dir",
     "state",

@@ -1,0 +1,90 @@
+"""`model-floor drill`."""
+
+import os
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import click
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from guard.base.errors import UsageError
+from guard.base.text import printable
+from guard.cli.options import claude_option, policy_options, state_option, tell
+from guard.client.program import find_client, version_problem
+from guard.config.sources import NoPolicyError, PolicyFlags, load_policy
+from guard.drill.scenes import SCENES, Result, perform
+from guard.policy.rules import Policy
+from guard.records.verdict import RUN_EXIT
+
+_EXAMPLE_FLOOR = "claude-opus-5"
+
+
+@click.command()
+@policy_options
+@claude_option
+@click.option(
+    "--keep", type=click.Path(file_okay=False, path_type=Path), help="Keep the staged runs under this folder."
+)
+@state_option
+def command(flags: PolicyFlags, claude: str | None, keep: Path | None, **_: object) -> None:
+    """Plays a scripted API on loopback, with a temporary home. Exits 1 if anything got through."""
+    policy, client = _policy(flags), find_client(claude)
+    if keep:
+        keep.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="drill-", ignore_cleanup_errors=True) as scratch:
+        if problem := version_problem([client], {"HOME": scratch, "PATH": os.environ.get("PATH", "")}):
+            raise UsageError(f"{client}: {problem}.")
+        root = Path(tempfile.mkdtemp(prefix="drill-", dir=keep) if keep else scratch)
+        with Console(stderr=True).status("Staging runs on the real client"):
+            results = _perform_all(client, root, policy)
+    Console().print(_table(results, policy))
+    problems = {scene: guarded.problem for scene, (_, guarded) in results.items() if guarded.problem}
+    for scene, problem in problems.items():
+        click.echo(f"{scene}: {printable(problem)}")
+    if problems and not policy.enforcing:
+        click.echo('The policy has mode = "observe", which stops nothing. Try --mode enforce.')
+    click.echo(
+        f"{len(problems)} of {len(results)} failed." if problems else "Passed: nothing weak got through the guard."
+    )
+    if keep:
+        click.echo(f"The runs are kept in {printable(root)}")
+    sys.exit(bool(problems))
+
+
+def _policy(flags: PolicyFlags) -> Policy:
+    try:
+        return load_policy(flags)
+    except NoPolicyError:
+        tell(f"there is no policy here, so the drill uses --floor {_EXAMPLE_FLOOR}")
+        flags.floor = [_EXAMPLE_FLOOR]
+        return load_policy(flags)
+
+
+def _perform_all(client: str, root: Path, policy: Policy) -> dict[str, tuple[Result, Result]]:
+    def both(scene: str) -> tuple[Result, Result]:
+        folder = root / scene.replace(" ", "-")
+        return (
+            perform(scene, client, folder / "without", policy, guarded=False),
+            perform(scene, client, folder / "with", policy, guarded=True),
+        )
+
+    with ThreadPoolExecutor(min(len(SCENES), os.cpu_count() or 1)) as pool:
+        return dict(zip(SCENES, pool.map(both, SCENES), strict=True))
+
+
+def _table(results: dict[str, tuple[Result, Result]], policy: Policy) -> Table:
+    title = Text(f"Who wrote the draft? Floor: {printable(' or '.join(policy.floor or policy.allow))}")
+    table = Table("Staged", "Without the guard", "With the guard", title=title, box=None, title_justify="left")
+    verdicts = {status: verdict for verdict, status in RUN_EXIT.items()} if policy.enforcing else {}
+    for scene, (bare, guarded) in results.items():
+        table.add_row(scene, _cell(bare, f"exit {bare.status}"), _cell(guarded, verdicts.get(guarded.status, "")))
+    return table
+
+
+def _cell(result: Result, ending: str) -> Text:
+    words = filter(None, (printable(result.author or "nobody"), ending))
+    return Text(", ".join(words), style="red" if result.problem else "green")

@@ -1,0 +1,81 @@
+"""The real client under the real command, against a scripted API."""
+
+import json
+
+from guard.client.stream import prompt_line
+from guard.drill.scripted_api import Answer, text, tool
+from guard.drill.stage import Stage, signed
+from tests.support.records import FLOOR, GUARD, WEAK, Records
+
+STREAM = ("--input-format", "stream-json", "--output-format", "stream-json", "--verbose")
+POLICY = ("--floor", FLOOR, "--pipeline", "blog", "--artifact", "draft.md")
+
+
+class Job(Stage, Records):
+    def __init__(self, client, root):
+        super().__init__(client, root)
+        self.env["PATH"] = "/usr/bin:/bin"
+
+    def guard(self, *arguments, stdin=""):
+        return self.call([GUARD, *arguments], stdin)
+
+    def claude(self, *arguments):
+        return [self.client, "-p", *arguments, "--permission-mode", "acceptEdits"]
+
+    def run(self, *arguments, policy=POLICY, options=(), stdin=""):
+        """`model-floor run POLICY OPTIONS -- claude -p ARGUMENTS`."""
+        return self.guard("run", *policy, *options, "--", *self.claude(*arguments), stdin=stdin)
+
+    def verify(self, artifact="draft.md", *options):
+        return self.guard("verify", artifact, *options).returncode
+
+    def earlier_session(self, model):
+        """Leaves an unguarded session behind, and returns its ID."""
+        script, self.script = self.script, lambda _: Answer([text("hello")])
+        done = self.call([self.client, "-p", "hello", "--model", model, "--output-format", "json"])
+        self.script = script
+        self.api.served.clear()
+        return json.loads(done.stdout)["session_id"]
+
+    def last_session(self):
+        return max(self.home.glob(".claude/projects/*/*.jsonl"), key=lambda path: path.stat().st_mtime).stem
+
+    def writing(self, name="draft.md", model=FLOOR, **overrides):
+        return Answer([tool("Write", file_path=str(self.work / name), content=signed(model)) | overrides], model)
+
+    def swapped(self, request):
+        """A gateway that answers with another model than the one asked for."""
+        return self.write_draft(request, WEAK)
+
+    def failing(self, model, status=404):
+        return lambda request: Answer(status=status) if request.model == model else self.write_draft(request)
+
+    def refusing(self, model):
+        """A safeguard refusal, which the client retries on an older model."""
+        return lambda request: (
+            Answer([text("no")], refusal=True) if request.model == model else self.write_draft(request)
+        )
+
+    def delegating(self, child=None, **agent):
+        """A parent, prompted with DELEGATE, that hands the work to a subagent."""
+        call = {"description": "draft", "prompt": "write it", "subagent_type": "general-purpose"}
+
+        def script(request):
+            if not request.mentions("DELEGATE"):
+                return (child or self.write_draft)(request)
+            return Answer([text("done") if request.results else tool("Agent", **call | agent, run_in_background=False)])
+
+        return script
+
+
+def in_turn(*answers):
+    remaining = iter(answers)
+    return lambda _: next(remaining, Answer([text("done")]))
+
+
+def prompts(*texts):
+    return b"".join(map(prompt_line, texts)).decode()
+
+
+def results(done):
+    return [message for message in map(json.loads, done.stdout.splitlines()) if message["type"] == "result"]
