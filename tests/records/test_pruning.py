@@ -52,7 +52,8 @@ def test_sidecars_links_and_other_pipelines_are_left_alone(history, tmp_path):
     assert other.file().exists()
 
 
-def test_dying_at_any_step_loses_and_repeats_nothing_though_the_name_is_used_again(tmp_path):
+@pytest.mark.parametrize("repeats", [0, 1])
+def test_dying_at_any_step_loses_and_repeats_nothing_even_if_the_name_is_used_again(tmp_path, repeats):
     for step in itertools.count(1):
         history = History(tmp_path / str(step))
         line = history.line("error", component="gate").encode() + b"\n"
@@ -60,10 +61,11 @@ def test_dying_at_any_step_loses_and_repeats_nothing_though_the_name_is_used_aga
         history.run(day="2026-03-03")
         history.scrape()
         status = call(sys.executable, "-c", DYING_PRUNER, history.state.path, step).returncode
-        history.add_bytes(line)
+        if repeats:
+            history.add_bytes(line)
         for _ in range(2):
             for metrics in (history.scrape(), history.scrape_afresh()):
-                assert (metrics("errors_total"), metrics("runs_total")) == (2, 1)
+                assert (metrics("errors_total"), metrics("runs_total")) == (1 + repeats, 1)
             history.prune(keep=-1)
         assert sorted(os.listdir(history.folder)) == ["pruned.json", "pruning.lock"]
         if status != 9:
