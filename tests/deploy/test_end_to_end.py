@@ -1,0 +1,45 @@
+"""From the real client to a webhook, through the exporter, Prometheus and Alertmanager."""
+
+import pytest
+
+from tests.deploy.stack import monitoring
+from tests.metrics.servers import exporter
+from tests.support.records import FLOOR
+
+RUN_BELOW_FLOOR = ("ModelFloorRunBelowFloor", "critical")
+
+
+@pytest.fixture
+def stack(job, tmp_path):
+    flags = ["--state-dir", job.state, "--cache-dir", tmp_path / "cache"]
+    with exporter(*flags) as address, monitoring(tmp_path, [address]) as started:
+        yield started
+
+
+def test_a_new_pipelines_first_switch_reaches_the_webhook_and_a_healthy_run_does_not(job, stack):
+    def run(pipeline, script, *arguments, floor=FLOOR):
+        job.script = script
+        job.draft.unlink(missing_ok=True)
+        return job.run("write", *arguments, policy=("--floor", floor, "--pipeline", pipeline)).returncode
+
+    assert run("healthy", job.write_draft, "--model", FLOOR) == 0
+    assert run("fallback", job.refusing(FLOOR), "--model", FLOOR) == 3
+    assert run("fallback-within", job.refusing(FLOOR), "--model", FLOOR, floor="opus") == 0
+    assert run("resume", job.write_draft, "--resume", job.earlier_session("haiku")) == 3
+    assert run("resume-within", job.write_draft, "--resume", job.earlier_session("haiku"), floor="haiku") == 0
+    assert run("silent", job.swapped, "--model", FLOOR) == 3
+    assert run("healthy", job.write_draft, "--model", FLOOR) == 0
+
+    assert stack.settled_alerts("fallback") == {("ModelFloorFallback", "critical"), RUN_BELOW_FLOOR}
+    assert stack.settled_alerts("fallback-within") == {("ModelFloorFallback", "warning")}
+    assert stack.settled_alerts("resume") == {("ModelFloorResumeSwitch", "critical"), RUN_BELOW_FLOOR}
+    assert stack.settled_alerts("silent") == {("ModelFloorSilentSwitch", "critical"), RUN_BELOW_FLOOR}
+    assert stack.settled_alerts("resume-within") == stack.settled_alerts("healthy") == set()
+    counted = stack.query("model_floor_switches_total > 0")
+    assert {(series["metric"]["pipeline"], series["metric"]["source"], series["value"][1]) for series in counted} == {
+        ("fallback", "auto", "1"),
+        ("fallback-within", "auto", "1"),
+        ("resume", "resume", "1"),
+        ("resume-within", "resume", "1"),
+        ("silent", "silent", "1"),
+    }
