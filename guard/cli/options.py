@@ -3,6 +3,8 @@
 import functools
 import json
 import os
+import shutil
+import textwrap
 from collections.abc import Callable
 from typing import Any
 
@@ -14,7 +16,7 @@ from guard.records.state import StateDir
 
 Handler = Callable[..., None]
 
-VERDICT_COLOURS = {"approved": "green", "below_floor": "red", "unverified": "yellow", "failed": "yellow"}
+_VERDICT_COLOURS = {"approved": "green", "below_floor": "red"}
 
 _POLICY_OPTIONS = (
     click.option("--config", metavar="FILE", help="The policy file. Default: ./model-floor.toml."),
@@ -58,4 +60,16 @@ def print_json(value: object) -> None:
 
 
 def verdict_mark(verdict: str) -> str:
-    return click.style(verdict, VERDICT_COLOURS[verdict])
+    return click.style(printable(verdict), _VERDICT_COLOURS.get(verdict, "yellow"))
+
+
+def wrapped(text: str, indent: int, hang: int = 0) -> list[str]:
+    """Safe to print, and as wide as the terminal. Names and paths stay whole."""
+    return textwrap.wrap(
+        printable(text),
+        max(shutil.get_terminal_size().columns, 40),
+        initial_indent=" " * indent,
+        subsequent_indent=" " * (indent + hang),
+        break_long_words=False,
+        break_on_hyphens=False,
+    )

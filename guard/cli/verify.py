@@ -8,7 +8,7 @@ import click
 import msgspec
 
 from guard.base.text import printable
-from guard.cli.options import json_option, print_json, state_option, verdict_mark
+from guard.cli.options import json_option, print_json, state_option, verdict_mark, wrapped
 from guard.config.sources import PolicyFlags, build_policy
 from guard.records.sidecar import SUFFIX
 from guard.records.verdict import REVIEW_EXIT, worst
@@ -40,7 +40,7 @@ def _lines(finding: Finding) -> list[str]:
         details.append("it is an edit of text that no guarded run recorded")
     details += [f"a later run was halted and left it untouched: {run}" for run in finding.later_halted_runs[-3:]]
     head = f"{verdict_mark(finding.verdict)}  {printable(finding.artifact)}"
-    return [head, *(f"  {printable(detail)}" for detail in details if detail)]
+    return [head, *(line for detail in details if detail for line in wrapped(detail, 2, hang=2))]
 
 
 def _describe(seal: FileSeal) -> list[str]:

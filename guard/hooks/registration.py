@@ -19,7 +19,11 @@ from guard.records.state import SHELL_DEFAULT, StateDir
 
 _MARK = ": model-floor hook;"  # does nothing in a shell, and tells our entries from the user's
 _TIMEOUT_MARGIN = 10
-_GATE_TIMEOUT = int(LONGEST_GATE_DEADLINE) + 60  # the policy's deadline can be edited after the hook is registered
+
+
+def timeout_of(event: Event) -> int:
+    """Above the hook's own deadline. The gate's is in the policy, which may be edited after the hook is registered."""
+    return int(LONGEST_GATE_DEADLINE) + 60 if event.component == GATE else event.deadline + _TIMEOUT_MARGIN
 
 
 def is_ours(handler: dict[str, Any]) -> bool:
@@ -59,8 +63,8 @@ class Registration:
         script = self._script(event)
         handler: dict[str, Any] = {"type": "command"}
         handler |= {"command": "/bin/sh", "args": ["-c", script]} if self.exec_form else {"command": script}
-        handler["timeout"] = _GATE_TIMEOUT if event.component == GATE else event.deadline + _TIMEOUT_MARGIN
-        if event.blocks and self.observing == "false":
+        handler["timeout"] = timeout_of(event)
+        if event.blocks and self.observing != "true":
             handler["onFailure"] = "block"
         return ({"matcher": event.matcher} if event.matcher else {}) | {"hooks": [handler]}
 

@@ -1,0 +1,114 @@
+"""`model-floor audit`."""
+
+import os
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+
+import click
+import msgspec
+
+from guard.base.errors import UsageError
+from guard.base.text import count, printable
+from guard.cli.options import json_option, policy_options, print_json, state_option, tell, verdict_mark
+from guard.client.folders import projects_folder
+from guard.config.durations import seconds
+from guard.config.sources import PolicyFlags, load_policy
+from guard.records.verdict import APPROVED, BELOW_FLOOR, REVIEW_EXIT, UNVERIFIED
+from guard.review.audit import Downgrade, SessionReport, find_transcripts, judge_sessions, read_transcripts
+from guard.review.stretches import Summary
+
+_LONG_WORK = 32 << 20  # bytes
+_SHOWN = 5
+_CAUSES = {
+    "started": "it started on that model",
+    "requested": "that model was asked for",
+    "not_as_requested": "another model answered than the one asked for",
+    "api_handover": "the API handed over in mid-response",
+    "refusal": "fallback after a safeguard refusal",
+    "unknown": "the transcript gives no cause",
+}
+
+
+@click.command()
+@click.argument("paths", nargs=-1, metavar="[PATH]...")
+@policy_options
+@click.option("--since", metavar="WHEN", help="Only responses since then: 7d, 12h, or a date like 2027-01-31 (UTC).")
+@json_option
+@state_option
+def command(paths: tuple[str, ...], flags: PolicyFlags, since: str | None, as_json: bool, **_: object) -> None:
+    """By default it reads the client's own folder. Exits 3 if any went below, else 4 if a file is damaged."""
+    policy, moment = load_policy(flags), _moment(since) if since else None
+    sizes = find_transcripts(paths or list(filter(os.path.exists, [projects_folder()])), moment)
+    if not sizes:
+        tell(f"found no transcripts in {', '.join(paths) or projects_folder()}")
+    sessions = judge_sessions(_with_progress(read_transcripts(sizes, policy, moment), sum(sizes.values())), policy)
+    totals: Counter[str] = Counter()
+    for session in sessions:
+        totals.update(session.responses)
+    if as_json:
+        print_json({"responses": dict(totals.most_common()), "sessions": msgspec.to_builtins(sessions)})
+    else:
+        click.echo("\n".join([*(line for each in sessions for line in _lines(each)), *_totals(sessions, totals)]))
+    verdicts = {session.verdict for session in sessions}
+    sys.exit(
+        REVIEW_EXIT[BELOW_FLOOR if BELOW_FLOOR in verdicts else UNVERIFIED if UNVERIFIED in verdicts else APPROVED]
+    )
+
+
+def _moment(text: str) -> datetime:
+    try:
+        if text[:4].isdigit() and "-" in text:
+            moment = datetime.fromisoformat(text)
+            return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+        return datetime.now(UTC) - timedelta(seconds=seconds(text))
+    except (ValueError, OverflowError):
+        raise UsageError(f'--since: "{text}" is neither a duration like 7d nor a date like 2027-01-31.') from None
+
+
+def _with_progress(summaries: Iterator[Summary], total: int) -> list[Summary]:
+    done = []
+    hidden = total < _LONG_WORK or not sys.stderr.isatty()
+    with click.progressbar(length=total, label="Reading transcripts", file=sys.stderr, hidden=hidden) as bar:
+        for summary in summaries:
+            done.append(summary)
+            bar.update(summary.size)
+    return done
+
+
+def _lines(session: SessionReport) -> list[str]:
+    if session.verdict == APPROVED:
+        return []
+    details = [f"in {os.path.basename(os.path.dirname(session.path))}"]
+    details += [line for downgrade in session.downgrades[:_SHOWN] for line in _describe(downgrade)]
+    if len(session.downgrades) > _SHOWN:
+        details.append(f"and {len(session.downgrades) - _SHOWN} more: see --json")
+    details += [f"{os.path.basename(each['path'])}: {each['problem']}" for each in session.damage]
+    return [
+        f"{verdict_mark(session.verdict)}  {printable(session.session)}",
+        *(f"  {printable(d)}" for d in details),
+        "",
+    ]
+
+
+def _describe(downgrade: Downgrade) -> list[str]:
+    change = f"{downgrade.before} to {downgrade.model}" if downgrade.before else downgrade.model
+    agent = f" in {downgrade.agent}" if downgrade.agent else ""
+    cause = _CAUSES.get(downgrade.cause, f"fallback: {downgrade.cause}")
+    lines = [f"{downgrade.timestamp[:16].replace('T', ' ')} UTC  {change}"]
+    lines.append(f"  {count(downgrade.responses, 'response')}{agent}; {cause}")
+    lines += [f"  {downgrade.reason}"] if ". " in str(downgrade.reason) else []  # it comes with a remedy
+    lines += [f"  wrote {file}" for file in downgrade.files[:_SHOWN]]
+    lines += [f"  and {len(downgrade.files) - _SHOWN} more files: see --json"] if len(downgrade.files) > _SHOWN else []
+    calls = ", ".join(f"{tool} x{times}" for tool, times in downgrade.other_calls.items())
+    return [*lines, f"  called {calls}"] if calls else lines
+
+
+def _totals(sessions: list[SessionReport], totals: Counter[str]) -> list[str]:
+    below = sum(session.verdict == BELOW_FLOOR for session in sessions)
+    damaged = sum(len(session.damage) for session in sessions)
+    lines = [f"{times:>9,}  {model}" for model, times in totals.most_common()]
+    ending = f"; {count(damaged, 'damaged file')}." if damaged else "."
+    summary = f"{below} of {count(len(sessions), 'session')} went below the floor{ending}"
+    return [*(["Responses  Model", *lines, ""] if lines else []), summary]

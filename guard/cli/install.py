@@ -1,0 +1,28 @@
+"""`model-floor install`."""
+
+import os
+
+import click
+
+from guard.base.text import printable
+from guard.cli.places import place_options
+from guard.config.sources import PolicyFlags
+from guard.setup.installation import Place, install
+
+_ADVICE = {
+    "local": "It names paths of this machine, so keep it out of version control.",
+    "project": "Commit it with the policy. Everyone needs `model-floor` on their PATH.",
+    "managed": "Every user must be able to read this Python, this package and the policy.",
+}
+
+
+@click.command()
+@place_options
+def command(flags: PolicyFlags, scope: str | None, file: str | None, state_dir: str | None) -> None:
+    """For sessions that `run` does not start. The default scope is local. Other settings are kept."""
+    place = Place.chosen(scope, file)
+    done = "Installed the hooks in" if install(place, flags, state_dir) else "The hooks were already in"
+    click.echo(f"{done} {printable(str(place.path).removeprefix(os.getcwd() + '/'))}")
+    if place.scope in _ADVICE:
+        click.echo(_ADVICE[place.scope])
+    click.echo(f"`model-floor doctor{' --settings FILE' if file else ''}` proves that they fire.")

@@ -1,0 +1,184 @@
+"""What stands between the installed hooks and the promise."""
+
+import json
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from guard.base.errors import UsageError, describe
+from guard.client import configured_models
+from guard.client.program import version_problem
+from guard.client.settings import SCOPES, Settings, handlers, read_settings, settings_path, table
+from guard.client.variables import DISARMING_VARIABLES, disarming_variables
+from guard.config.sources import NoPolicyError, PolicyFlags, build_policy, load_policy
+from guard.hooks.events import EVENTS
+from guard.hooks.registration import is_ours, timeout_of
+from guard.policy.names import RANK, Model
+from guard.policy.rules import Policy
+from guard.records.state import StateDir
+from guard.setup.installation import Place, installed_options
+from guard.setup.proof import fired_hooks
+
+_REINSTALL = "Run `model-floor install` again."
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    level: Literal["ok", "note", "problem"]
+    text: str
+    remedy: str = ""
+
+
+class Doctor:
+    def __init__(self, flags: PolicyFlags, place: Place | None, state_flag: str | None) -> None:
+        """With no place, it looks in every scope."""
+        self.flags = flags
+        self.state_flag = state_flag
+        self.paths = {scope: settings_path(scope, flags.folder) for scope in SCOPES}
+        self.paths |= {place.scope: place.path} if place else {}
+        self.wanted = place
+        self.layers: dict[str, Settings] = {}
+        self.unreadable: list[str] = []
+        for scope, path in self.paths.items():
+            try:
+                self.layers[scope] = read_settings(path)
+            except (UsageError, OSError) as error:
+                self.unreadable.append(describe(error))
+        self.installed = {
+            scope: options
+            for scope, settings in self.layers.items()
+            if (not place or scope == place.scope) and (options := installed_options(settings))
+        }
+
+    def examine(self, client: str) -> Iterator[Diagnosis]:
+        policy = self._policy()
+        problem = version_problem([client])
+        yield Diagnosis("problem", f"{problem}.") if problem else Diagnosis("ok", "The client is recent enough.")
+        yield from (Diagnosis("problem", problem, "The client skips such a file.") for problem in self.unreadable)
+        yield from self._state_folders()
+        yield from self._registrations()
+        yield from self._hooks_turned_off()
+        if not problem:
+            yield from self._proofs(client)
+        yield from self._models(policy)
+        if not policy.enforcing:
+            yield Diagnosis(
+                "note", "The policy only observes, so nothing is stopped.", 'Set mode = "enforce" when ready.'
+            )
+        yield Diagnosis(
+            "note",
+            "--bare, --safe-mode, --restricted, --setting-sources without the hooks' scope, a second --settings and "
+            "--no-session-persistence leave a session unguarded, and can't be seen from here.",
+            "Start such a job with `model-floor run`, which refuses or repairs each.",
+        )
+        allowlist = json.dumps(_available_models(policy))
+        yield Diagnosis("note", "The client's own allowlist is a good companion.", f'"availableModels": {allowlist}')
+
+    def _policy(self) -> Policy:
+        """The one given or found here, else the installed hooks'."""
+        try:
+            return load_policy(self.flags)
+        except NoPolicyError:
+            if not self.installed:
+                raise
+        flags = next(reversed(self.installed.values())).flags
+        return build_policy(flags, flags.read_file(), [])
+
+    def _shown(self, scope: str) -> str:
+        return str(self.paths[scope]).removeprefix(self.flags.folder + "/")
+
+    def _state_folders(self) -> Iterator[Diagnosis]:
+        states = [options.state for options in self.installed.values()]
+        states += [StateDir.locate(self.state_flag)] if self.state_flag or not states else []
+        for state in {state.path: state for state in states}.values():
+            try:
+                state.create()
+            except UsageError as error:
+                yield Diagnosis("problem", str(error))
+            else:
+                yield Diagnosis("ok", "The state folder can be written.")
+
+    def _registrations(self) -> Iterator[Diagnosis]:
+        if not self.installed:
+            where = self._shown(self.wanted.scope) if self.wanted else "any settings file"
+            remedy = "Run `model-floor install`. Jobs started by `model-floor run` don't need that."
+            yield Diagnosis("problem", f"The hooks are not installed in {where}.", remedy)
+        for scope in self.installed:
+            ours = {event: handler for event, handler in handlers(self.layers[scope]) if is_ours(handler)}
+            for name, event in EVENTS.items():
+                handler, hook = ours.get(name), f"The {name} hook in {self._shown(scope)}"
+                if handler is None:
+                    yield Diagnosis("problem", f"{hook} is missing.", _REINSTALL)
+                elif event.blocks and (not handler["command"].endswith("|| exit 2") or handler.get("async")):
+                    yield Diagnosis(
+                        "problem", f"{hook} fails open: it must end in `|| exit 2` and not be async.", _REINSTALL
+                    )
+                elif not isinstance(timeout := handler.get("timeout"), int | float) or timeout < timeout_of(event):
+                    yield Diagnosis("problem", f"{hook} has too short a timeout, on which it fails open.", _REINSTALL)
+
+    def _hooks_turned_off(self) -> Iterator[Diagnosis]:
+        for name in disarming_variables(os.environ):
+            yield Diagnosis("problem", f"{name} is set, which {DISARMING_VARIABLES[name]}.", "Unset it.")
+        for scope, settings in self.layers.items():
+            for name in disarming_variables(table(settings, "env")):
+                if scope not in ("project", "local") or "transcript" in DISARMING_VARIABLES[name]:  # else it is ignored
+                    yield Diagnosis(
+                        "problem", f"{name} in {self._shown(scope)} {DISARMING_VARIABLES[name]}.", "Remove it."
+                    )
+        deciding = [scope for scope, settings in self.layers.items() if "disableAllHooks" in settings][-1:]
+        for scope in deciding:
+            if self.layers[scope]["disableAllHooks"] and (scope == "managed" or list(self.installed) != ["managed"]):
+                yield Diagnosis("problem", f"disableAllHooks in {self._shown(scope)} turns hooks off.", "Remove it.")
+        if self.layers.get("managed", {}).get("allowManagedHooksOnly") and "managed" not in self.installed:
+            text = "allowManagedHooksOnly in the managed settings turns all other hooks off."
+            yield Diagnosis("problem", text, "Have an administrator run `model-floor install --scope managed`.")
+
+    def _proofs(self, client: str) -> Iterator[Diagnosis]:
+        for scope, options in self.installed.items():
+            fired = fired_hooks(client, self.layers, options.last("scope") or scope, options)
+            if all(fired.values()):
+                yield Diagnosis(
+                    "ok", f"The hooks in {self._shown(scope)} fired on the real client: {', '.join(fired)}."
+                )
+                continue
+            yield Diagnosis(
+                "problem",
+                f"These hooks in {self._shown(scope)} did not run: {', '.join(e for e in fired if not fired[e])}.",
+                "If no other problem explains it: the tool or its policy file has moved or is not on PATH (run "
+                "`model-floor install` again), or the client drops the file for an invalid value "
+                "(see `claude doctor`).",
+            )
+
+    def _models(self, policy: Policy) -> Iterator[Diagnosis]:
+        choices = [*configured_models.in_variables(os.environ), *configured_models.in_frontmatter(self.flags.folder)]
+        for scope, settings in self.layers.items():
+            choices += configured_models.in_settings(settings, self._shown(scope))
+        weak = False
+        for choice in choices:
+            refusal = policy.refusal_of_request(configured_models.outside_plan_mode(choice.model), choice.agent)
+            if not refusal or (choice.alias and policy.refusal_of_request(choice.alias)):
+                continue
+            weak, text = True, f"{choice.place} names {choice.model}: {refusal}."
+            if choice.is_fallback:
+                yield Diagnosis("note", text, "A run that falls back to it will be halted. Name a stronger one.")
+            else:
+                own_floor = f", or give {choice.agent} a floor of its own under [agents]" if choice.agent else ""
+                yield Diagnosis("problem", text, f"Name a stronger model{own_floor}.")
+        if not weak:
+            yield Diagnosis("ok", "No setting, variable, agent, command or skill names a model below the floor.")
+
+
+def _available_models(policy: Policy) -> list[str]:
+    """The allowlist takes names, not a minimum, so each floor is spelled out for the stronger families."""
+    floors = policy.floor + [name for rule in policy.agents.values() for name in rule["floor"]]
+    models = [
+        Model(family, floor.version)
+        for floor in filter(None, map(policy.model, floors))
+        for family in RANK
+        if Model(family, floor.version).meets(floor)
+    ]
+    models += filter(None, map(policy.model, policy.allow))
+    denied = list(filter(None, map(policy.model, policy.deny)))
+    kept = [model for model in models if not any(map(model.is_covered_by, denied))]
+    return list(dict.fromkeys(model.canonical if model.version else model.family for model in kept))

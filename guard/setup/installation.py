@@ -1,0 +1,108 @@
+"""Putting the hooks into a settings file, and taking them out."""
+
+import json
+import os
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+
+from guard.base.errors import UsageError
+from guard.base.files import replace_file
+from guard.client.settings import Settings, add_hooks, handlers, map_handlers, read_settings, settings_path
+from guard.config.sources import PolicyFlags, load_policy, policy_variables
+from guard.hooks.context import Options
+from guard.hooks.registration import Registration, direct_launcher, is_ours
+from guard.policy.rules import Policy
+from guard.records.state import SHELL_DEFAULT, StateDir
+
+_AS_FLAGS = {f"MODEL_FLOOR_{name}" for name in ("FLOOR", "PIPELINE", "ARTIFACTS", "MODE")}
+_OBSERVE_LINE = "^[[:space:]]*mode[[:space:]]*=[[:space:]]*.observe"
+
+
+@dataclass(frozen=True)
+class Place:
+    scope: str  # "file" for one named with --settings
+    path: Path
+
+    @classmethod
+    def chosen(cls, scope: str | None, file: str | None) -> "Place":
+        if scope and file:
+            raise UsageError("give --scope or --settings, not both.")
+        if file:
+            return cls("file", Path(file).absolute())
+        return cls(scope or "local", settings_path(scope or "local", os.getcwd()))
+
+
+def install(place: Place, flags: PolicyFlags, state_flag: str | None) -> bool:
+    """False if nothing had to change."""
+    policy, flags = load_policy(flags), flags.with_default_file()
+    # A shared file serves other users and machines, each with a state folder of its own.
+    state = None if place.scope in ("project", "managed") and not state_flag else StateDir.locate(state_flag)
+    settings = read_settings(place.path)
+    groups = _registration(place, flags, policy, state).groups()
+    changed = add_hooks(_without_ours(settings), groups, place.path)
+    if state:
+        state.create()
+    return _save(place.path, settings, changed)
+
+
+def uninstall(place: Place) -> bool:
+    settings = read_settings(place.path)
+    return _save(place.path, settings, _without_ours(settings))
+
+
+def installed_options(settings: Settings) -> Options | None:
+    """What the installed hooks are called with."""
+    for _, handler in handlers(settings):
+        if is_ours(handler) and " --scope " in handler["command"]:
+            words = shlex.split(handler["command"])
+            return Options(words[words.index("--scope") : words.index("||") if "||" in words else None])
+    return None
+
+
+def _registration(place: Place, flags: PolicyFlags, policy: Policy, state: StateDir | None) -> Registration:
+    variables = {name.upper() for name in policy_variables()}
+    if unseen := variables - _AS_FLAGS:
+        raise UsageError(f"{min(unseen)} is set, but hooks don't read variables. Put the setting in the policy file.")
+    portable = place.scope == "project"
+    config = flags.config and _inside(flags.folder, flags.config) if portable else flags.config
+    fixed_mode = flags.mode or "MODEL_FLOOR_MODE" in variables or not config
+    fixed_pipeline = flags.pipeline or "MODEL_FLOOR_PIPELINE" in variables or not config
+    options = [("scope", place.scope), ("pipeline" if fixed_pipeline else "label", policy.pipeline)]
+    options += [("config", config)] if config else []
+    options += [("state-dir", state.path)] if state else []
+    options += [("mode", policy.mode)] if fixed_mode else []
+    options += [("floor", name) for name in policy.floor if flags.floor or "MODEL_FLOOR_FLOOR" in variables]
+    if flags.artifact or "MODEL_FLOOR_ARTIFACTS" in variables:
+        options += [("artifact", pattern) for _, pattern in policy.artifacts]
+    observing = "false" if policy.enforcing else "true"
+    if config and not fixed_mode:  # the file may be edited later
+        folder = '"${CLAUDE_PROJECT_DIR:-.}"/' if portable else ""
+        observing = f"grep -qisE {shlex.quote(_OBSERVE_LINE)} {folder}{shlex.quote(config)}"
+    return Registration(
+        "model-floor hook" if portable else direct_launcher(state),
+        shlex.join(word for name, value in options for word in (f"--{name}", value)),
+        policy.pipeline,
+        shlex.quote(state.path) if state else SHELL_DEFAULT,
+        observing,
+    )
+
+
+def _inside(project: str, config: str) -> str:
+    if not Path(config).is_relative_to(project):
+        raise UsageError(f"{config} is outside the project, so a colleague won't have it. Move it into the project.")
+    return os.path.relpath(config, project)
+
+
+def _without_ours(settings: Settings) -> Settings:
+    return map_handlers(settings, lambda handler: None if is_ours(handler) else handler)
+
+
+def _save(path: Path, before: Settings, after: Settings) -> bool:
+    if after == before:
+        return False
+    target = path.resolve()  # a link into someone's dotfiles stays a link
+    target.parent.mkdir(parents=True, exist_ok=True)
+    content = json.dumps(after, indent=2, ensure_ascii=False) + "\n"
+    replace_file(str(target), content.encode(errors="backslashreplace"), sync=True)
+    return True
