@@ -47,9 +47,14 @@ class Command:
     arguments: tuple[Argument, ...]
 
     @classmethod
-    def parse(cls, words: Sequence[str]) -> Self:
+    def of_client(cls, words: Sequence[str]) -> Self:
         length = _launcher_length(words)
-        command = cls(tuple(words[:length]), tuple(_arguments(list(words[length:]))))
+        return cls(tuple(words[:length]), tuple(_arguments(list(words[length:]))))
+
+    @classmethod
+    def parse(cls, words: Sequence[str]) -> Self:
+        """A command for `run`. Anything else would be started for real by the probe."""
+        command = cls.of_client(words)
         if not command.has("--print"):
             raise UsageError("give the client's own command, with -p, after the two dashes: -- claude -p PROMPT")
         return command

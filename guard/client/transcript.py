@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    Entry = dict[str, Any]
+Entry = dict[str, "Any"]
 
 LONGEST_LINE = 128 << 20
 SYNTHETIC = "<synthetic>"  # the client's own text, not a model's
@@ -27,16 +27,16 @@ class Listener:
     def call(self, entry: Entry, call_id: str, tool: str, arguments: object, model: str) -> None:
         """A tool call, with the model that produced it."""
 
-    def text(self, entry: Entry, text: str) -> None:
-        """A block of text in a response."""
+    def text(self, text: str, ends_turn: bool) -> None:
+        """A block of text in a response, or the client's own in place of one."""
 
     def result(self, call_id: str, error: str | None) -> None:
         """A call has ended, well or not."""
 
-    def prompt(self, entry: Entry) -> None:
+    def prompt(self) -> None:
         """A user line that holds no result."""
 
-    def fallback(self, entry: Entry, before: str | None, after: str, cause: str) -> None:
+    def fallback(self, before: str | None, after: str, cause: str) -> None:
         """The client says that it fell back, and why."""
 
     def client_error(self, message: str) -> None:
@@ -68,10 +68,8 @@ class Reader:
                 self._assistant(entry, listener)
             elif kind == "user":
                 _user(entry, listener)
-            elif kind == "system" and isinstance(entry.get("fallbackModel"), str):
-                subtype = str(entry.get("subtype")).removeprefix("model_").removesuffix("_fallback")
-                cause = REFUSAL if subtype == REFUSAL else str(entry.get("trigger") or subtype)
-                listener.fallback(entry, text_of(entry, "originalModel"), entry["fallbackModel"], cause[:64])
+            elif kind == "system":
+                _system(entry, listener)
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
             raise EvidenceError(_DAMAGED) from None
 
@@ -83,7 +81,7 @@ class Reader:
         if model == SYNTHETIC:
             for block in blocks:
                 if block.get("type") == "text":
-                    listener.text(entry, block.get("text", ""))
+                    listener.text(block.get("text", ""), True)
                     if entry.get("isApiErrorMessage"):
                         listener.client_error(block.get("text", ""))
             return
@@ -96,7 +94,7 @@ class Reader:
             if kind == "tool_use":
                 listener.call(entry, _name(block["id"]), _name(block["name"]), block.get("input"), self.serving)
             elif kind == "text":
-                listener.text(entry, block.get("text", ""))
+                listener.text(block.get("text", ""), message.get("stop_reason") != "tool_use")
             elif kind == "fallback":  # `message.model` goes on naming the first model
                 self.serving = _name(block["to"]["model"])
                 self._hand_over(entry, response_id, self.serving, listener)
@@ -122,12 +120,19 @@ def is_prompt(entry: Entry) -> bool:
     return not _results(entry)
 
 
+def _system(entry: Entry, listener: Listener) -> None:
+    subtype = str(entry.get("subtype")).removeprefix("model_").removesuffix("_fallback")
+    if after := text_of(entry, "fallbackModel"):
+        cause = REFUSAL if subtype == REFUSAL else str(entry.get("trigger") or subtype)
+        listener.fallback(text_of(entry, "originalModel"), after, cause[:64])
+
+
 def _user(entry: Entry, listener: Listener) -> None:
     results = _results(entry)
     for block in results:
         listener.result(str(block.get("tool_use_id")), str(block.get("content")) if block.get("is_error") else None)
     if not results:
-        listener.prompt(entry)
+        listener.prompt()
 
 
 def _results(entry: Entry) -> list[Entry]:

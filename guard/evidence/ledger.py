@@ -96,7 +96,7 @@ class Ledger:
         self.sessions: dict[str, Session] = {}
         self.threads: dict[tuple[str, str | None], Thread] = {}
         self.spawns: dict[str | None, Origin | None] = {}  # by the delegating call's ID; None is the latest
-        self.main_responses = 0
+        self.main_responses = self.responses_before_prompt = 0
         self.history_is_clean = False
         self.client_version: str | None = None
         self.witnesses: dict[str, list[str]] = {}

@@ -107,10 +107,10 @@ class Observer(Listener):
         if not self.ledger.enforcing:
             record_call(self.ledger, self.policy, self.thread, tool, arguments, model, target_of(tool, arguments))
 
-    def text(self, entry: Entry, text: str) -> None:
+    def text(self, text: str, ends_turn: bool) -> None:
         if text.strip() and self.thread.last_text != self.thread.HANDED_BACK:
             self.thread.last_text = answer_key(text)
-            self.thread.answered = entry["message"].get("stop_reason") != "tool_use"
+            self.thread.answered = ends_turn
 
     def result(self, call_id: str, error: str | None) -> None:
         if self.thread.calls.get(call_id):
@@ -120,10 +120,10 @@ class Observer(Listener):
         if error and "PreToolUse:" in error[:40] and f"model-floor: {GATE_FAILED}" in error:
             self.ledger.condemn(UNVERIFIED, GATE_FAILED)
 
-    def prompt(self, entry: Entry) -> None:
+    def prompt(self) -> None:
         self.result("", None)
 
-    def fallback(self, entry: Entry, before: str | None, after: str, cause: str) -> None:
+    def fallback(self, before: str | None, after: str, cause: str) -> None:
         self.switches.explained(Switch(before, after, "auto", cause), self.thread)
 
     def client_error(self, message: str) -> None:

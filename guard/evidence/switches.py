@@ -53,7 +53,9 @@ class Switches:
         if speaker.asked and not self.policy.model(speaker.asked):
             speaker.asked = None  # "default", "opusplan" or an opaque name: it says nothing of what is to serve
         if not speaker.served and requested and self.policy.model(requested):
-            speaker.asked = requested if not speaker.asked or same(speaker.asked, requested) else speaker.asked
+            # A command's file may ask for a model of its own. That is a switch only if it is a step below the floor.
+            steps_down = speaker.asked and not same(speaker.asked, requested) and self.policy.refusal(requested)
+            speaker.asked = speaker.asked if steps_down else requested
         expected = [name for name in (speaker.served, speaker.asked) if name]
         if thread.agent_id and not speaker.served and self.policy.refusal(model, thread.agent_type):
             # A subagent may have a model of its own, but a weak one is a step down from its parent.

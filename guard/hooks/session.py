@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 
-from guard.base.files import lock
+from guard.base.files import lock, read_bytes
 from guard.client.payloads import Reply, ToolUse
 from guard.client.tools import FILE_TOOLS
 from guard.client.variables import DISARMING_VARIABLES, disarming_variables
@@ -16,11 +16,13 @@ from guard.records.sidecar import sha256_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from guard.evidence.ledger import Ledger
+    from guard.client.payloads import Payload
+    from guard.evidence.ledger import Ledger, Thread
     from guard.hooks.context import Hook
 
 ANSWER_DEADLINE = 10.0
 _WRITE_LAG = 0.15  # the client writes its transcript every 100 ms
+_SETTLED = 2.0
 _POLL = 0.01
 # Holds the lock that it inherits for as long as the client lives, so that a session that dies is seen to be dead.
 _KEEPER = 'cd /; while kill -0 "$0" && [ -d "$1" ]; do sleep 1 || exit; done'
@@ -31,6 +33,7 @@ def set_up(ledger: Ledger, hook: Hook) -> None:
     ledger.cwd = os.path.realpath(hook.options.flags.folder)
     _adopt_policy(ledger, hook)
     if hook.client_pid and hook.client_pid.isdigit() and _is_running(int(hook.client_pid)):
+        ledger.asked = _model_flag(hook.client_pid)
         ledger.lock = ledger.run_id
         held = lock(f"{ledger.state.locks}/{ledger.lock}")
         quiet = [(os.POSIX_SPAWN_OPEN, number, os.devnull, os.O_RDWR, 0) for number in (0, 1, 2)]
@@ -39,6 +42,16 @@ def set_up(ledger: Ledger, hook: Hook) -> None:
         path = {"PATH": os.defpath + ":" + os.environ.get("PATH", "")}
         os.posix_spawn("/bin/sh", command, path, file_actions=quiet, setsid=True)
         os.close(held)
+
+
+def _model_flag(pid: str) -> str | None:
+    """2.1.251 tells no hook which model was asked for. Where there is a /proc, the client's command line does."""
+    path = f"/proc/{pid}/cmdline"
+    if not os.access(path, os.R_OK):
+        return None
+    from guard.client.command import Command
+
+    return Command.of_client(os.fsdecode(read_bytes(path)).split("\0")).value("--model")
 
 
 def _is_running(pid: int) -> bool:
@@ -95,8 +108,9 @@ def on_prompt(hook: Hook) -> Reply:
         ensure_started(ledger, hook)
         ledger.prompt_id = payload.prompt_id
         scan(ledger, hook.policy)
-        if main := ledger.threads.get((payload.session, None)):
-            main.answered = False
+        ledger.responses_before_prompt = ledger.main_responses
+        for thread in ledger.threads.values():
+            thread.answered = False
         for name in disarming_variables(os.environ):
             ledger.fail("hook", f"{name} {DISARMING_VARIABLES[name]}. Unset it")
         if ledger.fault and hook.policy.enforcing and (ledger.wrapped or disarming_variables(os.environ)):
@@ -127,21 +141,33 @@ def on_stop(hook: Hook) -> Reply:
     if payload.agent_id and (not payload.agent_type or payload.agent_id.startswith("hook-agent-")):
         return Reply()  # one of the client's helpers, which no transcript holds
     answer = payload.text("last_assistant_message") if payload.event != "StopFailure" else None
-    if not answer:
-        time.sleep(_WRITE_LAG)
-    deadline = time.monotonic() + ANSWER_DEADLINE
+    began = time.monotonic()
     while True:
+        waited = time.monotonic() - began
         with hook.ledger() as ledger:
             ensure_started(ledger, hook)
             scan(ledger, hook.policy)
-            thread = ledger.threads.get((payload.session, payload.agent_id))
-            found = not answer or (thread is not None and thread.last_text in (answer_key(answer), thread.HANDED_BACK))
-            ended = not answer or (found and thread is not None and thread.answered)
-            if ended or ledger.fault or time.monotonic() > deadline:
-                if not found and not ledger.fault:
-                    ledger.fail("transcript", "the last response never reached the transcript")
+            if ledger.fault or _has_ended(_speakers(ledger, payload), answer, waited):
+                return _end_turn(ledger, hook)
+            if waited > ANSWER_DEADLINE:
+                ledger.fail("transcript", "the last response never reached the transcript")
                 return _end_turn(ledger, hook)
         time.sleep(_POLL)
+
+
+def _speakers(ledger: Ledger, payload: Payload) -> list[Thread]:
+    """Where the answer may stand. A command that forks hands in its subagent's, with no response of its own."""
+    forked = not payload.agent_id and ledger.main_responses == ledger.responses_before_prompt
+    threads = (thread for thread in ledger.threads.values() if thread.session == payload.session)
+    return [thread for thread in threads if forked or thread.agent_id == payload.agent_id]
+
+
+def _has_ended(threads: list[Thread], answer: str | None, waited: float) -> bool:
+    """A transcript ends in an answer, and in this very text. Either will do, once nothing more can be due."""
+    if not answer:
+        return waited > _WRITE_LAG
+    signs = [(thread.answered, thread.last_text in (answer_key(answer), thread.HANDED_BACK)) for thread in threads]
+    return any(map(any if waited > _SETTLED else all, signs))
 
 
 def _end_turn(ledger: Ledger, hook: Hook) -> Reply:

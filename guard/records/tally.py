@@ -10,7 +10,7 @@ from guard.records import countable
 from guard.records.verdict import UNVERIFIED
 
 SOURCES = ("auto", "resume", "command", "picker", "sdk", "silent")
-COMPONENTS = ("switch_guard", "gate", "recorder", "seal", "run", "hook")
+COMPONENTS = ("switch_guard", "gate", "recorder", "seal", "transcript", "run", "hook")
 # Whole numbers, since a float summed in another order can come out lower, which Prometheus takes for a reset.
 UNITS_PER_USD = 10**9
 

@@ -72,7 +72,7 @@ class _Cutter(Listener):
         self.stretches.append(Stretch(model, agent, time, before, cause, self.policy.refusal(model, agent)))
         return self.stretches[-1]
 
-    def fallback(self, entry: Entry, before: str | None, after: str, cause: str) -> None:
+    def fallback(self, before: str | None, after: str, cause: str) -> None:
         self.announced = before, cause
 
     def call(self, entry: Entry, call_id: str, tool: str, arguments: object, model: str) -> None:

@@ -69,6 +69,15 @@ class Arming:
         plugins = any(any(table(layer, "enabledPlugins").values()) for layer in self.layers)
         return configured or plugins or self.command.has("--plugin-dir") or self.command.has("--plugin-url")
 
+    @property
+    def asked_model(self) -> str | None:
+        """As far as it is known before the client starts. A resumed session and an agent bring their own."""
+        if self.command.has("--model") or any(map(self.command.has, ("--resume", "--continue", "--agent"))):
+            return self.command.value("--model")
+        layers = self.layers[::-1]
+        named = [*(table(layer, "env").get("ANTHROPIC_MODEL") for layer in layers), os.environ.get("ANTHROPIC_MODEL")]
+        return next((str(model) for model in (*named, *(layer.get("model") for layer in layers)) if model), None)
+
     def arm(self, command: Command) -> Command:
         return command.with_options({"--settings": self._argument(self.settings, "settings.json")})
 

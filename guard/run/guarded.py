@@ -59,7 +59,7 @@ def _open_ledger(job: Job, run_id: str, arming: Arming) -> Ledger:
     ledger = Ledger(state, arming.folder)
     ledger.run_id = ledger.lock = run_id
     ledger.wrapped, ledger.has_own_hooks, ledger.enforcing = True, arming.has_own_hooks, policy.enforcing
-    ledger.asked = job.command.value("--model") or os.environ.get("ANTHROPIC_MODEL")
+    ledger.asked = arming.asked_model
     ledger.pipeline, ledger.cwd = policy.pipeline, os.path.realpath(os.getcwd())
     artifacts.watch(ledger, policy)
     if job.output and job.output not in ledger.literals:
