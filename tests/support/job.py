@@ -1,6 +1,7 @@
 """The real client under the real command, against a scripted API."""
 
 import json
+import subprocess
 
 from guard.client.stream import prompt_line
 from guard.drill.scripted_api import Answer, text, tool
@@ -25,6 +26,23 @@ class Job(Stage, Records):
     def run(self, *arguments, policy=POLICY, options=(), stdin=""):
         """`model-floor run POLICY OPTIONS -- claude -p ARGUMENTS`."""
         return self.guard("run", *policy, *options, "--", *self.claude(*arguments), stdin=stdin)
+
+    def converse(self, texts, *arguments, guarded=True):
+        """As an SDK host does: each prompt waits for the last one's result, or the client would join them."""
+        words = [*([GUARD, "run", *POLICY, "--"] if guarded else []), *self.claude(*arguments, *STREAM)]
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        lines = []
+        with subprocess.Popen(words, cwd=self.work, env=self.env, text=True, **pipes) as process:
+            for prompt in texts:
+                print(prompts(prompt), end="", file=process.stdin, flush=True)
+                for line in process.stdout:
+                    lines.append(line)
+                    if json.loads(line)["type"] == "result":
+                        break
+            process.stdin.close()
+            lines += process.stdout
+            stderr = process.stderr.read()
+        return subprocess.CompletedProcess(process.args, process.returncode, "".join(lines), stderr)
 
     def verify(self, artifact="draft.md", *options):
         return self.guard("verify", artifact, *options).returncode
@@ -68,9 +86,9 @@ class Job(Stage, Records):
         return script
 
 
-def in_turn(*answers):
+def in_turn(*answers, then=lambda _: Answer([text("done")])):
     remaining = iter(answers)
-    return lambda _: next(remaining, Answer([text("done")]))
+    return lambda request: next(remaining, None) or then(request)
 
 
 def prompts(*texts):

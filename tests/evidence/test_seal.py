@@ -1,0 +1,181 @@
+"""What a sidecar says of a file, through `verify`."""
+
+import shutil
+
+import pytest
+
+from guard.drill.scripted_api import text
+from tests.support.records import FLOOR, WEAK
+from tests.support.session import Session
+
+
+def make(session, model=FLOOR, **change):
+    session.begin().act(model, **change)
+    session.stop(model)
+
+
+def verdict(session, artifact="draft.md", *options):
+    return session.verify(artifact, *options)["verdict"]
+
+
+def test_an_artifact_and_its_sidecar_verify_anywhere(session, tmp_path):
+    make(session)
+    shutil.copytree(session.work, tmp_path / "elsewhere")
+    shutil.rmtree(session.state)
+    sidecar = tmp_path / "elsewhere/draft.md.models.jsonl"
+    sidecar.write_bytes(b"\xef\xbb\xbf" + sidecar.read_bytes().replace(b"\n", b"\r\n"))
+    done = session.guard("verify", str(tmp_path / "elsewhere/draft.md"))
+    assert (done.returncode, FLOOR in done.stdout, "sealed 2" in done.stdout) == (0, True, True)
+    assert str(session.root) not in sidecar.read_text()
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda draft, _: draft.write_text("changed"),
+        lambda draft, _: draft.unlink(),
+        lambda _, sidecar: sidecar.unlink(),
+        lambda _, sidecar: sidecar.write_text(""),
+        lambda _, sidecar: sidecar.write_bytes(sidecar.read_bytes()[:-20]),
+        lambda _, sidecar: sidecar.write_text(sidecar.read_text() + "junk\n"),
+        lambda _, sidecar: sidecar.write_text(sidecar.read_text().replace('"v":1', '"v":2')),
+        lambda _, sidecar: sidecar.write_text(sidecar.read_text().replace('"approved"', '"fine"')),
+        lambda _, sidecar: (sidecar.unlink(), sidecar.mkdir()),
+    ],
+)
+def test_damaged_evidence_is_unverified(session, spoil):
+    make(session)
+    spoil(session.work / "draft.md", session.work / "draft.md.models.jsonl")
+    assert session.guard("verify", "draft.md").returncode == 4
+
+
+def test_a_torn_line_and_an_unknown_event_do_not_cost_the_next_run(session):
+    session.put("draft.md.models.jsonl", '{"v":1,"event":"new"}\n{"v":1,"ev')
+    make(session)
+    assert verdict(session) == "approved"
+
+
+def test_a_run_that_left_the_file_untouched_changes_nothing(session):
+    session.put("draft.md", "by hand")
+    session.begin().stop()
+    assert verdict(session) == "unverified"
+    make(session)
+    make(session, WEAK)
+    found = session.verify()
+    assert (found["verdict"], len(found["later_halted_runs"])) == ("approved", 1)
+
+
+def test_an_edit_of_unrecorded_text_is_said_to_be_one(session):
+    session.put("draft.md", "by hand")
+    make(session, kind="Edit")
+    assert session.verify()["edit_of_unrecorded_text"]
+    make(session, content="new")
+    assert not session.verify()["edit_of_unrecorded_text"]
+
+
+@pytest.mark.parametrize("afresh", ["Write", "deletion"])
+def test_weak_text_keeps_its_verdict_until_the_file_starts_afresh(session, afresh):
+    session.configure('mode = "observe"')
+    make(session, WEAK)
+    session.configure()
+    make(session, kind="Edit", content="polished")
+    assert session.guard("verify", "draft.md").returncode == 3
+    if afresh == "deletion":
+        (session.work / "draft.md").unlink()
+    make(session, kind="Write" if afresh == "Write" else "Bash", content="new")
+    assert verdict(session) == "approved"
+
+
+def test_a_halt_that_changed_nothing_does_not_outlive_an_edit(session):
+    session.begin().act()
+    session.act(WEAK)
+    assert verdict(session) == "below_floor"
+    make(Session(session.root), kind="Edit", content="finished")
+    assert verdict(session, "draft.md", "--floor", FLOOR) == "approved"
+
+
+def test_a_higher_floor_judges_every_run_behind_the_text(session):
+    session.configure(floor="sonnet-5")
+    make(session, "claude-sonnet-5")
+    make(session, kind="Edit", content="polished")
+    assert (verdict(session), verdict(session, "draft.md", "--floor", FLOOR)) == ("approved", "below_floor")
+
+
+def test_a_higher_floor_keeps_the_agents_exceptions(session):
+    session.configure('[agents]\nlink-check = "haiku"')
+    session.begin().subagent("a1", "link-check").respond(WEAK, text("fine"))
+    session.act()
+    session.stop()
+    assert verdict(session, "draft.md", "--floor", FLOOR) == "approved"
+
+
+def test_a_glob_seals_only_what_the_run_changed(session):
+    session.configure(artifacts=["**/*"])
+    session.put("old.md", "old")
+    session.begin().act(name="posts/new.md", kind="Bash")
+    session.put(".git/index", "x")
+    session.stop()
+    assert [path.name for path in session.work.rglob("*.models.jsonl")] == ["new.md.models.jsonl"]
+    assert [record["event"] for record in session.sidecar(artifact="posts/new.md")] == ["start", "seal"]
+
+
+def test_a_file_that_no_call_could_have_changed_is_not_approved(session):
+    session.begin().put("draft.md", "by someone else")
+    session.stop()
+    assert verdict(session) == "unverified"
+
+
+def test_a_sidecar_deleted_in_mid_run_is_written_again(session):
+    session.begin().act()
+    (session.work / "draft.md.models.jsonl").unlink()
+    session.stop()
+    assert [record["event"] for record in session.sidecar()] == ["start", "seal"]
+
+
+def test_a_prompt_that_goes_on_after_its_seal_is_sealed_again(session):
+    make(session)
+    session.act(kind="Edit", content="more")
+    session.stop()
+    assert verdict(session) == "approved"
+    assert [seal["amends"] for seal in session.journal("seal")] == [None, "approved"]
+    assert sum(record["responses"][FLOOR] for record in session.journal("usage")) == 4
+
+
+@pytest.fixture
+def pair(session):
+    other = Session(session.root)
+    for each in (session, other):
+        each.configure(artifacts=["*.md"])
+    return session.begin(), other.begin()
+
+
+def sealed_by(session, artifact):
+    return [(seal["run_id"], seal["verdict"]) for seal in session.sidecar("seal", artifact)]
+
+
+def test_overlapping_runs_each_seal_their_own_files(pair):
+    for each, name in zip(pair, ("a.md", "b.md"), strict=True):
+        each.act(name=name)
+        each.act(name="scratch", kind="Bash")
+    for each in pair:
+        each.stop()
+    runs = [record["run_id"] for record in pair[0].journal("start")]
+    assert [sealed_by(pair[0], name) for name in ("a.md", "b.md")] == [[(run, "approved")] for run in runs]
+
+
+def test_overlapping_shells_leave_a_file_unverified(pair):
+    for each, name in zip(pair, ("a.md", "b.md"), strict=True):
+        each.act(name=name, kind="Bash")
+    for each in pair:
+        each.stop()
+    assert {verdict(pair[0], name) for name in ("a.md", "b.md")} == {"unverified"}
+
+
+def test_a_run_never_claims_what_an_overlapping_weak_one_wrote(session):
+    weak = Session(session.root)
+    weak.command = [*weak.command, "--mode", "observe"]
+    session.begin().act(content="strong")
+    make(weak, WEAK, content="weak")
+    session.stop()
+    assert verdict(session) == "below_floor"
+    assert session.verdicts() == ["below_floor", "unverified"]

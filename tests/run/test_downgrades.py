@@ -1,0 +1,133 @@
+"""Ways down, on the real client."""
+
+import json
+
+import pytest
+
+from guard.drill.scripted_api import Answer, text, tool
+from guard.drill.stage import signed
+from tests.support.job import STREAM, in_turn, prompts, results
+from tests.support.records import FLOOR, WEAK
+
+ON_FLOOR = ("write", "--model", FLOOR)
+
+
+def assert_stopped(job, done, switches):
+    assert done.returncode == 3, done.stderr
+    assert (job.author(), done.stdout, job.verify()) == (None, "", 4)
+    assert job.switches() == switches
+    assert job.sidecar("seal")[0]["verdict"] == "below_floor"
+
+
+def test_a_requested_switch_is_refused_and_the_run_goes_on(job):
+    done = job.run("--model", FLOOR, *STREAM, stdin=prompts("/model haiku", "write"))
+    assert (done.returncode, job.author()) == (0, FLOOR)
+    assert (len(job.journal("denial")), job.switches()) == (1, [])
+
+
+def test_a_gateway_swap(job):
+    job.script = job.swapped
+    assert_stopped(job, job.run(*ON_FLOOR), [("silent", "below")])
+
+
+def test_an_overload_fallback(job):
+    job.script = job.failing(FLOOR)
+    done = job.run(*ON_FLOOR, "--fallback-model", "haiku")
+    gives_cause = job.sidecar("seal")[0]["client_version"] != "2.1.251"
+    assert_stopped(job, done, [("auto" if gives_cause else "silent", "below")])
+
+
+def test_a_safeguard_fallback(job):
+    job.script = job.refusing(FLOOR)
+    assert_stopped(job, job.run(*ON_FLOOR), [("auto", "below")])
+
+
+def test_a_resume_onto_a_weak_model(job):
+    assert_stopped(job, job.run("write", "--resume", job.earlier_session("haiku")), [("resume", "below")])
+
+
+def test_a_weak_model_in_a_command_file(job):
+    job.put(".claude/commands/draft.md", "---\nmodel: haiku\n---\nwrite\n")
+    assert_stopped(job, job.run("/draft", "--model", FLOOR), [("silent", "below")])
+
+
+def test_a_weak_subagent_ends_its_parent_too(job):
+    job.script = job.delegating(job.swapped)
+    assert_stopped(job, job.run("DELEGATE", "--model", FLOOR), [("silent", "below")])
+    assert job.api.served == [FLOOR, WEAK]
+
+
+def test_a_weak_subagent_that_only_answers(job):
+    agent = tool("Agent", description="d", prompt="p", subagent_type="general-purpose", run_in_background=False)
+    job.script = in_turn(Answer([agent]), Answer([text("my work")], WEAK), job.writing())
+    assert_stopped(job, job.run(*ON_FLOOR), [("silent", "below")])
+
+
+def test_a_weak_model_flag_is_refused_before_the_client_starts(job):
+    assert_stopped(job, job.run("write", "--model", "sonnet"), [])
+    assert not job.api.requests
+
+
+def test_a_weak_answer_is_kept_but_not_released(job):
+    job.script = in_turn(job.writing("notes.md"), Answer([text(signed(WEAK))], WEAK))
+    job.put("out.md", "as it was")
+    done = job.run(*ON_FLOOR, options=("--output", "out.md"))
+    assert (done.returncode, done.stdout, (job.work / "out.md").read_text()) == (3, "", "as it was")
+    (kept,) = (job.state / "withheld").iterdir()
+    assert signed(WEAK) in kept.read_text()
+    assert (kept.stat().st_mode & 0o077, str(kept) in done.stderr, "Write notes.md" in done.stderr) == (0, True, True)
+
+
+@pytest.mark.parametrize("blocks", [[text(signed(WEAK))], [tool("Write", file_path="draft.md", content=signed(WEAK))]])
+def test_a_streamed_result_becomes_an_error_and_the_halt_outlives_clear(job, blocks):
+    job.script = in_turn(Answer(blocks, WEAK), job.writing())
+    done = job.converse(["write", "/clear", "write"], "--model", FLOOR)
+    assert (done.returncode, job.author(), job.api.served) == (3, None, [WEAK])
+    assert all(result["is_error"] and WEAK + ">" not in json.dumps(result) for result in results(done))
+
+
+@pytest.mark.parametrize(
+    ("flags", "variables", "cause"),
+    [
+        (["--bare"], {}, "--bare"),
+        (["--no-session-persistence"], {}, "transcript"),
+        ([], {"CLAUDE_CODE_SAFE_MODE": "1"}, "CLAUDE_CODE_SAFE_MODE"),
+        (["--settings", '{"cleanupPeriodDays": "thirty"}'], {}, "invalid value"),
+    ],
+)
+def test_without_hooks_or_a_transcript_the_agent_never_starts(job, flags, variables, cause):
+    job.env |= variables
+    done = job.run(*ON_FLOOR, *flags)
+    assert (done.returncode, cause in done.stderr, job.api.requests) == (4, True, [])
+    assert job.verdicts() == ["unverified"]
+
+
+def test_a_wrapper_that_turns_hooks_off_is_found_out(job):
+    wrapper = job.put("bin/claude", f'#!/bin/sh\nexec {job.client} --bare "$@"\n')
+    wrapper.chmod(0o755)
+    job.client = str(wrapper)
+    assert (job.run(*ON_FLOOR).returncode, job.api.requests) == (4, [])
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"disableAllHooks": True}, {"env": {"CLAUDE_CODE_SKIP_PROMPT_HISTORY": "1", "CLAUDE_CODE_SHELL_PREFIX": "true"}}],
+)
+def test_a_project_cannot_switch_the_guard_off(job, settings):
+    job.put(".claude/settings.json", settings)
+    job.script = job.swapped
+    assert_stopped(job, job.run(*ON_FLOOR), [("silent", "below")])
+
+
+def test_hooks_that_the_user_turned_off_are_not_turned_on(job):
+    hooks = {"SessionStart": [{"hooks": [{"type": "command", "command": "touch fired"}]}]}
+    job.put(".claude/settings.json", {"disableAllHooks": True, "hooks": hooks})
+    assert (job.run(*ON_FLOOR).returncode, (job.work / "fired").exists()) == (4, False)
+
+
+@pytest.mark.parametrize("spoil", ["rm", "truncate -s 300"])
+def test_a_transcript_spoiled_at_the_end_is_unverified(job, spoil):
+    hook = {"type": "command", "command": f"{spoil} {job.home}/.claude/projects/*/*.jsonl"}
+    job.put(".claude/settings.json", {"hooks": {"SessionEnd": [{"hooks": [hook]}]}})
+    done = job.run(*ON_FLOOR)
+    assert (done.returncode, done.stdout, job.verify()) == (4, "", 4)

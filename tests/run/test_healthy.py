@@ -1,0 +1,160 @@
+"""Runs that must pass untouched, on the real client."""
+
+import json
+
+import pytest
+
+from guard.drill.scripted_api import Answer, text, tool
+from tests.support.job import in_turn, results
+from tests.support.records import FLOOR, WEAK
+
+ON_FLOOR = ("write", "--model", FLOOR)
+
+
+def assert_approved(job, done, switches=()):
+    assert (done.returncode, job.verify()) == (0, 0), done.stderr
+    assert job.switches() == list(switches)
+    assert not job.journal("error")
+
+
+def hooks(**commands):
+    return {"hooks": {event: [{"hooks": [{"type": "command", "command": run}]}] for event, run in commands.items()}}
+
+
+def test_a_plain_run_prints_its_answer_and_one_line(job):
+    done = job.run("write", "--model", "opus")
+    assert_approved(job, done)
+    (line,) = done.stderr.splitlines()
+    assert done.stdout == "done\n"
+    assert all(part in line for part in ("approved", job.api.served[0], job.journal()[0]["run_id"]))
+    assert [path.name for folder in ("active", "locks") for path in (job.state / folder).iterdir()] == [".seal"]
+
+
+def test_output_goes_to_a_file_as_an_artifact(job):
+    done = job.run("--model", FLOOR, "--output-format", "json", options=("--output", "out/answer.json"), stdin="write")
+    assert_approved(job, done)
+    assert (done.stdout, json.loads((job.work / "out/answer.json").read_text())["result"]) == ("", "done")
+    assert job.verify("out/answer.json") == 0
+
+
+def test_a_stream_of_prompts_with_a_switch_within_the_floor(job):
+    done = job.converse(["write", "/cost", "/model claude-opus-5-5", "again", "/clear"], "--model", FLOOR)
+    assert_approved(job, done, [("command", "met")])
+    assert not any(result["is_error"] for result in results(done))
+
+
+def test_a_safeguard_fallback_within_the_floor(job):
+    job.script = job.refusing(FLOOR)
+    assert_approved(job, job.run(*ON_FLOOR, policy=("--floor", "opus", "--artifact", "draft.md")), [("auto", "met")])
+
+
+def test_a_refusal_after_a_call_is_retracted_without_harm(job):
+    job.script = in_turn(
+        Answer([tool("Bash", command="true")], refusal=True, pause=0.5),
+        job.writing(model="claude-opus-4-8"),
+        Answer([text("done")]),
+    )
+    done = job.run(*ON_FLOOR, "--allowedTools", "Bash", policy=("--floor", "opus", "--artifact", "draft.md"))
+    assert (done.returncode, job.verify()) == (0, 0), done.stderr
+
+
+def test_a_slow_response_with_two_calls(job):
+    job.script = in_turn(Answer([*job.writing().blocks, *job.writing("notes.md").blocks], pause=1.5))
+    assert_approved(job, job.run(*ON_FLOOR))
+
+
+def test_a_gateway_that_reuses_one_id(job):
+    job.script = in_turn(*(job.writing(name, id="call_0") for name in ("a.md", "b.md", "draft.md")))
+    assert_approved(job, job.run(*ON_FLOOR))
+
+
+@pytest.mark.parametrize("fork", [[], ["--fork-session"]])
+def test_weak_turns_of_an_earlier_run_are_only_noted(job, fork):
+    assert_approved(job, job.run(*ON_FLOOR, "--resume", job.earlier_session(WEAK), *fork))
+    assert job.sidecar("seal")[0]["earlier_below_floor"] == {WEAK: 1}
+
+
+def test_a_resume_from_another_folder(job):
+    session, job.work = job.earlier_session(WEAK), job.root / "other"
+    job.work.mkdir()
+    job.draft = job.work / "draft.md"
+    assert_approved(job, job.run(*ON_FLOOR, "--resume", session))
+
+
+@pytest.mark.parametrize("background", [False, True])
+def test_parallel_subagents(job, background):
+    names = ("draft.md", "a.md", "b.md")
+    agents = [tool("Agent", description="d", prompt=f"FILE {name}", run_in_background=background) for name in names]
+
+    def script(request):
+        if request.results:
+            return Answer([text("done")])
+        mine = [name for name in names if request.mentions(f"FILE {name}")]
+        return job.writing(mine[0]) if mine else Answer(agents)
+
+    job.script = script
+    assert_approved(job, job.run(*ON_FLOOR))
+    assert sum(each["count"] for each in job.sidecar("seal")[0]["responses"]) == len(job.api.served)
+
+
+def test_a_skill_that_forks(job):
+    job.put(".claude/skills/draft/SKILL.md", "---\nname: draft\ndescription: d\ncontext: fork\n---\nwrite it\n")
+    assert_approved(job, job.run("/draft", "--model", FLOOR))
+
+
+def test_a_worktree_moves_the_transcript(job):
+    job.call(["sh", "-c", "git init -q && git -c user.name=t -c user.email=t@example.com commit -qm s --allow-empty"])
+    note = ".claude/worktrees/side/notes.md"
+    job.script = in_turn(job.writing(), Answer([tool("EnterWorktree", name="side")]), job.writing(note))
+    assert_approved(job, job.run(*ON_FLOOR, "--allowedTools", "EnterWorktree"))
+    assert (job.work / note).exists()
+
+
+def test_a_compaction(job):
+    before, after = in_turn(job.writing("a.md")), in_turn(job.writing())
+    job.script = lambda request: (after if request.mentions("AGAIN") else before)(request)
+    assert_approved(job, job.converse(["write", "/compact", "AGAIN"], "--model", FLOOR))
+    assert "compact_boundary" in next(job.home.glob(".claude/projects/*/*.jsonl")).read_text()
+
+
+def test_structured_output(job):
+    job.script = in_turn(job.writing(), Answer([text("Here it is."), tool("StructuredOutput", title="t")]))
+    schema = json.dumps({"type": "object", "properties": {"title": {"type": "string"}}})
+    done = job.run(*ON_FLOOR, "--json-schema", schema, "--output-format", "json")
+    assert_approved(job, done)
+    assert json.loads(done.stdout)["structured_output"] == {"title": "t"}
+
+
+@pytest.mark.parametrize(
+    "blocks", [[], [text("one"), text("two \ud83d\n\n")], [text("x" * 200_000)]], ids=["empty", "odd", "long"]
+)
+def test_unusual_last_answers(job, blocks):
+    job.script = in_turn(job.writing(), Answer(blocks))
+    assert_approved(job, job.run(*ON_FLOOR, "--output-format", "json"))
+
+
+def test_the_users_settings_and_hooks_are_kept_and_fire_once(job):
+    job.put(".claude/settings.json", hooks(SessionStart="echo start >>marks"))
+    job.put("conf/own.json", hooks(SessionEnd="echo end $WORD >>marks") | {"env": {"WORD": "kept"}})
+    assert_approved(job, job.run(*ON_FLOOR, "--settings", "conf/own.json"))
+    assert (job.work / "marks").read_text().split() == ["start", "end", "kept"]
+
+
+def test_the_users_permission_rules_still_apply(job):
+    job.put("conf/own.json", {"permissions": {"deny": ["Edit(/secret.md)"]}})
+    job.script = in_turn(job.writing("conf/secret.md"), job.writing())
+    assert_approved(job, job.run(*ON_FLOOR, "--settings", "conf/own.json"))
+    assert not (job.work / "conf/secret.md").exists()
+
+
+def test_a_call_deferred_by_another_hook_runs_after_a_resume(job):
+    defer = json.dumps({"hookSpecificOutput": {"hookEventName": "PreToolUse", "permissionDecision": "defer"}})
+    job.put(".claude/settings.json", hooks(PreToolUse=f"[ -e once ] || {{ touch once; echo '{defer}'; }}"))
+    job.run(*ON_FLOOR)
+    assert job.author() is None
+    assert_approved(job, job.run("--model", FLOOR, "--resume", job.last_session()))
+
+
+def test_the_built_in_allowlist_is_no_obstacle(job):
+    job.put(".claude/settings.json", {"availableModels": [FLOOR]})
+    assert_approved(job, job.run(*ON_FLOOR))

@@ -1,0 +1,125 @@
+import json
+import os
+import signal
+import subprocess
+import threading
+from pathlib import Path
+
+import pytest
+
+from guard.drill.scripted_api import Answer, text
+from tests.support.job import POLICY, STREAM, in_turn, prompts
+from tests.support.records import FLOOR, GUARD, WEAK
+from tests.support.session import halted, wait_until
+
+LOCAL = ".claude/settings.local.json"
+OWN = {"model": "é", "hooks": {"Stop": [{"hooks": [{"type": "command", "command": "true"}]}], "Setup": []}}
+ON_FLOOR = ("write", "--model", FLOOR)
+
+
+def test_install_can_be_repeated_and_undone(session):
+    real = session.put("dotfiles/settings.json", OWN)
+    real.chmod(0o600)
+    (session.work / ".claude").mkdir()
+    (session.work / LOCAL).symlink_to(real)
+    session.guard("install")
+    once = real.read_text()
+    assert "already" in session.guard("install").stdout
+    assert (real.read_text(), len(json.loads(once)["hooks"]["Stop"])) == (once, 2)
+    session.guard("uninstall")
+    assert (json.loads(real.read_text()), real.stat().st_mode & 0o777) == (OWN, 0o600)
+
+
+@pytest.mark.parametrize("command", ["install", "uninstall"])
+@pytest.mark.parametrize("content", ['{"a": 1,}', "[]"])
+def test_a_file_that_cannot_be_parsed_is_left_untouched(session, command, content):
+    path = session.put(LOCAL, content)
+    done = session.guard(command)
+    assert (done.returncode, LOCAL in done.stderr, path.read_text()) == (2, True, content)
+
+
+def test_the_project_scope_names_no_path_and_blocks_where_the_tool_is_missing(session):
+    session.guard("install", "--scope", "project")
+    content = (session.work / ".claude/settings.json").read_text()
+    assert not any(path in content for path in (str(session.root), str(Path(GUARD).parent)))
+    session.command = ["/bin/sh", "-c", json.loads(content)["hooks"]["PreToolUse"][0]["hooks"][0]["command"]]
+    done = session.act()
+    assert (halted(done), "Is the tool installed?" in done.stderr) == (True, True)
+
+
+def test_odd_text_in_the_command_stays_text(session):
+    name = "a b'$(touch pwned)%s\"é"
+    session.state = session.root / name
+    session.guard("install", "--state-dir", str(session.state), "--artifact", name)
+    session.command = [
+        "/bin/sh",
+        "-c",
+        json.loads((session.work / LOCAL).read_text())["hooks"]["PreToolUse"][0]["hooks"][0]["command"],
+    ]
+    assert session.begin().act().returncode == 0
+    assert session.sidecar("start", name)
+    assert not (session.work / "pwned").exists()
+
+
+@pytest.mark.parametrize("scope", ["local", "project", "user"])
+def test_installed_hooks_guard_record_and_seal(job, scope):
+    job.env["PATH"] += f":{Path(GUARD).parent}"
+    assert job.guard("install", *POLICY, "--scope", scope).returncode == 0
+    job.script = job.swapped
+    job.call(job.claude(*ON_FLOOR))
+    assert job.author() is None
+    job.script = job.write_draft
+    job.call(job.claude(*ON_FLOOR))
+    assert (job.verify(), job.verdicts(), job.journal("error")) == (0, ["below_floor", "approved"], [])
+
+
+def test_each_prompt_is_a_run_and_a_weak_answer_is_sealed(job):
+    job.guard("install", *POLICY)
+    job.script = in_turn(job.writing(), Answer([text("done")]), Answer([text("done")], WEAK), job.writing("notes.md"))
+    job.converse(["one", "two", "three"], "--model", FLOOR, guarded=False)
+    assert (job.verdicts(), job.verify()) == (["approved", "below_floor", "below_floor"], 0)
+    assert not (job.work / "notes.md").exists()
+
+
+def test_a_halted_conversation_stays_halted_in_a_fork(job):
+    job.guard("install", *POLICY)
+    job.script = in_turn(job.writing(model=WEAK), job.writing())
+    job.call(job.claude(*ON_FLOOR))
+    job.call(job.claude(*ON_FLOOR, "--continue", "--fork-session"))
+    assert (job.author(), job.api.served) == (None, [WEAK, FLOOR])
+
+
+@pytest.mark.parametrize("second", ["run", "another scope"])
+def test_nothing_is_counted_twice(job, second):
+    job.guard("install", *POLICY)
+    job.script = job.failing("claude-opus-5-5")
+    arguments = ("--model", "claude-opus-5-5", "--fallback-model", FLOOR, *STREAM)
+    if second == "run":
+        job.run(*arguments, stdin=prompts("/model haiku", "write"))
+    else:
+        job.guard("install", *POLICY, "--scope", "user")
+        job.call(job.claude(*arguments), prompts("/model haiku", "write"))
+    assert (job.verify(), job.verdicts()) == (0, ["approved"])
+    assert [len(job.journal(event)) for event in ("start", "switch", "denial", "call", "error")] == [1, 1, 1, 1, 0]
+
+
+def test_run_cannot_lower_an_installed_floor(job):
+    job.guard("install", *POLICY)
+    done = job.run("write", "--model", WEAK, policy=("--floor", "haiku"))
+    assert (done.returncode, job.author(), job.verdicts()) == (3, None, ["below_floor"])
+
+
+def test_a_session_that_is_killed_counts_as_unverified(job):
+    job.guard("install", *POLICY)
+    asked = threading.Event()
+    job.script = lambda _: (asked.set(), Answer([text("slow")], pause=30))[-1]
+    client = subprocess.Popen(job.claude(*ON_FLOOR), cwd=job.work, env=job.env, stdin=subprocess.DEVNULL)
+    assert asked.wait(60)
+
+    def counted():
+        return 'verdict="unverified"} 1' in job.guard("exporter", "--once").stdout
+
+    assert not counted()
+    os.kill(client.pid, signal.SIGKILL)
+    client.wait()
+    wait_until(counted)
