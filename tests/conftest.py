@@ -1,18 +1,11 @@
-import importlib.util
 import os
-from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 from tests.support.job import Job
+from tests.support.records import CLIENTS
 from tests.support.session import Session
-
-ROOT = Path(__file__).parent.parent
-CLIENTS = {
-    "2.1.251": ROOT / ".clients/oldest/claude_agent_sdk/_bundled/claude",
-    "2.1.358": Path(importlib.util.find_spec("claude_agent_sdk").origin).parent / "_bundled/claude",
-}
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -21,7 +14,7 @@ settings.load_profile("seeded")
 @pytest.fixture(params=CLIENTS)
 def client(request):
     """The real client, once for each supported version. `scripts/test` installs both."""
-    return str(CLIENTS[request.param])
+    return CLIENTS[request.param]
 
 
 @pytest.fixture
@@ -33,7 +26,7 @@ def job(client, tmp_path):
 @pytest.fixture
 def newest_job(tmp_path):
     """For what does not depend on the client's version."""
-    with Job(str(CLIENTS["2.1.358"]), tmp_path) as staged:
+    with Job(CLIENTS["2.1.358"], tmp_path) as staged:
         yield staged
 
 

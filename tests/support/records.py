@@ -1,8 +1,13 @@
+import importlib.util
 import json
 import sys
 from pathlib import Path
 
 GUARD = str(Path(sys.executable).with_name("model-floor"))
+CLIENTS = {
+    "2.1.251": str(Path(__file__).parents[2] / ".clients/oldest/claude_agent_sdk/_bundled/claude"),
+    "2.1.358": str(Path(importlib.util.find_spec("claude_agent_sdk").origin).parent / "_bundled/claude"),
+}
 FLOOR = "claude-opus-5"
 WEAK = "claude-haiku-4-5-20251001"
 

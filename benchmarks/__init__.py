@@ -1,0 +1,1 @@
+"""Ratios against peers, measured side by side. Run with `.venv/bin/python -m benchmarks [PART...]`."""

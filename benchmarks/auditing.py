@@ -1,0 +1,66 @@
+"""`audit` against ccusage's native binary, which npm installs."""
+
+import json
+import os
+import shutil
+import subprocess
+import time
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.timing import Row, medians, timed
+from benchmarks.transcripts import write_transcript
+from tests.support.records import FLOOR, GUARD
+
+PEERS = Path(__file__).parent.parent / ".clients/peers"
+CASES = {  # files, bytes in each, median bytes of a result
+    "10 MB": (20, 500_000, 1500),
+    "1 GB": (500, 2_000_000, 1500),
+    "1 GB of short lines": (2000, 500_000, 100),
+    "1 GB of long lines": (50, 20_000_000, 20_000),
+}
+
+
+def ccusage() -> Path:
+    if not PEERS.exists():
+        subprocess.run(["npm", "install", "--silent", "--prefix", PEERS, "ccusage@20.0.24"], check=True)
+    binary = next(PEERS.glob("node_modules/@ccusage/*/bin/ccusage"))
+    binary.chmod(0o755)
+    return binary
+
+
+def peak_mebibytes(words: list[str], env: dict[str, str]) -> float:
+    """Of all its processes together, counting shared pages once. Linux only."""
+    peak = 0
+    with subprocess.Popen(words, env=env, stdout=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            try:
+                pids = [process.pid, *Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()]
+                rollups = [Path(f"/proc/{pid}/smaps_rollup").read_text() for pid in pids]
+            except OSError:
+                continue  # one has just ended
+            peak = max(peak, sum(int(text.split("Pss:")[1].split()[0]) for text in rollups if text))
+            time.sleep(0.005)
+    return peak / 1024
+
+
+def compare(home: Path, files: int, size: int, text_bytes: int) -> tuple[float, float, float]:
+    expected = Counter[str]()
+    for number in range(files):
+        path = home / f".claude/projects/project-{number % 7}/session-{number}.jsonl"
+        expected += write_transcript(path, size, number, "claude-haiku-4-5" if number % 10 == 9 else FLOOR, text_bytes)
+    env = {"HOME": str(home), "PATH": os.defpath}
+    audit = [GUARD, "audit", "--floor", FLOOR, "--json"]
+    peer = [str(ccusage()), "claude", "daily", "--offline", "--json"]
+    assert json.loads(timed(audit, home, env, status=3)[1])["responses"] == expected
+    assert json.loads(timed(peer, home, env)[1])["totals"]["outputTokens"] == 240 * expected.total()
+    ours, theirs = medians(5, lambda: timed(audit, home, env, status=3)[0], lambda: timed(peer, home, env)[0])
+    return ours, theirs, peak_mebibytes(audit, env)
+
+
+def measure(root: Path) -> Iterator[Row]:
+    for what, case in CASES.items():
+        ours, theirs, memory = compare(root / "home", *case)
+        shutil.rmtree(root / "home")
+        yield Row(f"`audit`, {what}", ours, "ccusage", theirs, f"{memory:.0f} MiB")
