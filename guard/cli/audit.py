@@ -1,5 +1,6 @@
 """`model-floor audit`."""
 
+import gc
 import os
 import sys
 from collections import Counter
@@ -14,7 +15,9 @@ from guard.base.text import count, printable
 from guard.cli.options import json_option, policy_options, print_json, state_option, tell, verdict_mark
 from guard.client.folders import projects_folder
 from guard.config.durations import seconds
-from guard.config.sources import PolicyFlags, load_policy
+from guard.config.snapshot import command_policy
+from guard.config.sources import PolicyFlags
+from guard.records.state import StateDir
 from guard.records.verdict import APPROVED, BELOW_FLOOR, REVIEW_EXIT, UNVERIFIED
 from guard.review.audit import Downgrade, SessionReport, find_transcripts, judge_sessions, read_transcripts
 from guard.review.stretches import Summary
@@ -37,9 +40,10 @@ _CAUSES = {
 @click.option("--since", metavar="WHEN", help="Only responses since then: 7d, 12h, or a date like 2027-01-31 (UTC).")
 @json_option
 @state_option
-def command(paths: tuple[str, ...], flags: PolicyFlags, since: str | None, as_json: bool, **_: object) -> None:
+def command(paths: tuple[str, ...], flags: PolicyFlags, since: str | None, as_json: bool, state: StateDir) -> None:
     """By default it reads the client's own folder. Exits 3 if any went below, else 4 if a file is damaged."""
-    policy, moment = load_policy(flags), _moment(since) if since else None
+    gc.disable()  # millions of short-lived entries would trigger it, and none is in a cycle
+    policy, moment = command_policy(flags, state), _moment(since) if since else None
     sizes = find_transcripts(paths or list(filter(os.path.exists, [projects_folder()])), moment)
     if not sizes:
         tell(f"found no transcripts in {', '.join(paths) or projects_folder()}")

@@ -6,8 +6,10 @@ import click
 
 from guard.base.text import printable
 from guard.cli.options import json_option, policy_options, print_json, state_option
-from guard.config.sources import PolicyFlags, load_policy
+from guard.config.snapshot import command_policy
+from guard.config.sources import PolicyFlags
 from guard.policy.rules import Policy
+from guard.records.state import StateDir
 from guard.records.verdict import BELOW_FLOOR, REVIEW_EXIT
 
 
@@ -16,9 +18,9 @@ from guard.records.verdict import BELOW_FLOOR, REVIEW_EXIT
 @policy_options
 @json_option
 @state_option
-def command(names: tuple[str, ...], flags: PolicyFlags, as_json: bool, **_: object) -> None:
+def command(names: tuple[str, ...], flags: PolicyFlags, as_json: bool, state: StateDir) -> None:
     """Exits 3 if any is refused."""
-    policy = load_policy(flags)
+    policy = command_policy(flags, state)
     results = [_check(name, policy) for name in names]
     if as_json:
         print_json(results)

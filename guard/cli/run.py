@@ -10,7 +10,8 @@ import click
 from guard.base.errors import UsageError
 from guard.cli.options import policy_options, state_option, tell
 from guard.client.command import Command
-from guard.config.sources import PolicyFlags, load_policy
+from guard.config.snapshot import command_policy
+from guard.config.sources import PolicyFlags
 from guard.evidence.artifacts import located
 from guard.policy.rules import Policy
 from guard.records.state import StateDir
@@ -40,7 +41,7 @@ def command(
     """Exits 0 if approved, 3 if below the floor, 4 if unverified and 1 if the client failed."""
     if math.isnan(retry_wait):
         raise UsageError("--retry-wait: give a number of seconds.")
-    policy = load_policy(flags)
+    policy = command_policy(flags, state)
     target = located(os.path.expanduser(output)) if output else None
     outcome = run_guarded(Job(Command.parse(words), policy, state, tell, target, retries, retry_wait))
     for line in _report(outcome, policy):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from guard.base.codec import loads, object_in
+from guard.base.codec import object_in
 from guard.base.errors import EvidenceError
 from guard.base.files import lines_backwards, reading
 from guard.client.folders import projects_folder
@@ -61,7 +61,7 @@ class EarlierCall(Listener):
             for line in file:
                 if line.endswith(b"\n") and (wanted in line or b'"fallback' in line):
                     try:
-                        self._reader.read(line, loads, self)
+                        self._reader.read(object_in(line), self)
                     except EvidenceError:
                         self.found = None  # it may have been the result
 

@@ -13,6 +13,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, BinaryIO
 
+# A gate that fails says this. The client copies it into the transcript, so it is found even if the gate could write
+# nothing itself.
+GATE_FAILED = "the gate failed"
 LARGEST_PAYLOAD = 64 << 20
 _LARGEST_COST = 1e9
 _SOURCES = ("command", "picker", "sdk", "auto", "resume")

@@ -1,10 +1,14 @@
-"""A decoder for reading transcripts in bulk. It checks all of a line, but builds only what names a model or a file."""
+"""Decoding transcripts in bulk. It checks all of a line, but builds only what names a model or a file."""
 
-from typing import Any, TypedDict
+from collections.abc import Iterator
+from typing import Any, BinaryIO, TypedDict
 
 import msgspec
 
-from guard.base.codec import loads
+from guard.base.codec import object_in
+from guard.client.transcript import LONGEST_LINE
+
+_PIECE = 1 << 18  # small enough to stay in the processor's cache
 
 
 class _Named(TypedDict, total=False):
@@ -51,11 +55,14 @@ class _Entry(TypedDict, total=False):
     trigger: Any
 
 
-_decode = msgspec.json.Decoder(_Entry).decode
+_decode_lines = msgspec.json.Decoder(_Entry).decode_lines
 
 
-def skim(line: bytes) -> Any:
-    try:
-        return _decode(line)
-    except (ValueError, RecursionError):  # an unknown shape or half a surrogate pair is not yet damage
-        return loads(line)
+def skim(file: BinaryIO) -> Iterator[Any]:
+    """Each line's entry, or None for a line that is no JSON object."""
+    while piece := file.read(_PIECE) + file.readline(LONGEST_LINE):
+        try:
+            entries: list[Any] = _decode_lines(piece)
+        except (ValueError, RecursionError):  # an unknown shape or half a surrogate pair is not yet damage
+            entries = [object_in(line) for line in piece.split(b"\n") if line.strip()]
+        yield from entries

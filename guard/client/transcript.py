@@ -6,7 +6,6 @@ from guard.base.errors import EvidenceError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
     from typing import Any
 
 Entry = dict[str, "Any"]
@@ -51,17 +50,10 @@ class Reader:
         self.models: list[str] = []  # all that have served it
         self.serving = ""
 
-    def read(self, line: bytes, decode: Callable[[bytes], Any], listener: Listener) -> None:
-        """Raises EvidenceError for a damaged line. Lines of unknown types are no damage."""
-        try:
-            entry = decode(line)
-        except ValueError:
-            if line.strip():
-                raise EvidenceError(_DAMAGED) from None
-        else:
-            self.read_entry(entry, listener)
-
-    def read_entry(self, entry: Entry, listener: Listener) -> None:
+    def read(self, entry: Entry | None, listener: Listener) -> None:
+        """Raises EvidenceError for None, which is a line that could not be decoded, and for a broken response."""
+        if entry is None:
+            raise EvidenceError(_DAMAGED)
         try:
             kind = entry.get("type")
             if kind == "assistant":

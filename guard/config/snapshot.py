@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import marshal
-import os
 
 from guard import __version__
 from guard.base.codec import digest
 from guard.base.files import read_bytes, replace_file
-from guard.config.sources import PolicyFlags, build_policy
+from guard.config.sources import PolicyFlags, build_policy, load_policy, policy_variables
 from guard.policy.rules import Policy
 
 TYPE_CHECKING = False
@@ -26,7 +25,7 @@ def thaw(path: str) -> tuple[bytes, Policy]:
 
 
 def current_policy(flags: PolicyFlags, state: StateDir) -> Policy:
-    """The policy that a hook's flags name. Compared by content, so no edit is missed, whatever the clock says."""
+    """From the flags alone. The file is compared by content, so no edit is missed, whatever the clock says."""
     content = flags.read_file()
     path = f"{state.policies}/{digest(__version__ + repr(vars(flags)))[:32]}"
     try:
@@ -37,8 +36,13 @@ def current_policy(flags: PolicyFlags, state: StateDir) -> Policy:
         pass  # only a cache
     policy = build_policy(flags, content, variables=[])
     try:
-        os.makedirs(state.policies, 0o700, exist_ok=True)
         freeze(policy, path, content)
     except OSError:
-        pass  # the hook fails at its first record, and by then knows whether it may block
+        pass  # no state folder yet, or none that can be written, which is for the first record to report
     return policy
+
+
+def command_policy(flags: PolicyFlags, state: StateDir) -> Policy:
+    """As `load_policy`, but quick when the file has been seen before."""
+    flags = flags.with_default_file()
+    return current_policy(flags, state) if flags.config and not policy_variables() else load_policy(flags)

@@ -1,10 +1,8 @@
 """Which of the sessions on disk went below a floor."""
 
-import multiprocessing
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
@@ -76,6 +74,9 @@ def read_transcripts(sizes: dict[str, int], policy: Policy, since: datetime | No
     workers = min(os.cpu_count() or 1, _MOST_PROCESSES, len(sizes), sum(sizes.values()) // _WORTH_A_PROCESS)
     if workers < 2:
         return map(read, sizes)
+    import multiprocessing  # slow to import, for a small audit
+    from concurrent.futures import ProcessPoolExecutor
+
     # Forked, so that `hash` gives the same in all of them.
     pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"))
     summaries = pool.map(read, sizes, chunksize=max(1, len(sizes) // (workers * 32)))

@@ -2,14 +2,13 @@
 
 from array import array
 from dataclasses import dataclass, field
-from functools import partial
 
 from guard.base.errors import EvidenceError, describe_for_record
 from guard.base.files import reading
 from guard.client.folders import subagent_facts
 from guard.client.skimming import skim
 from guard.client.tools import has_effects, target_of
-from guard.client.transcript import HANDOVER, LONGEST_LINE, Entry, Listener, Reader, text_of
+from guard.client.transcript import HANDOVER, Entry, Listener, Reader, text_of
 from guard.policy.rules import Policy
 
 
@@ -93,10 +92,10 @@ def summarise(path: str, policy: Policy, since: str) -> Summary:
     try:
         cutter, read = _Cutter(summary, policy, since, is_subagent="/subagents/" in path), Reader().read
         with reading(path) as file:
-            for number, line in enumerate(iter(partial(file.readline, LONGEST_LINE), b""), 1):
+            for number, entry in enumerate(skim(file), 1):
                 try:
-                    read(line, skim, cutter)
-                    summary.began = summary.began or (line.strip() and text_of(skim(line), "timestamp")) or ""
+                    read(entry, cutter)
+                    summary.began = summary.began or text_of(entry, "timestamp") or ""
                 except EvidenceError:
                     damaged.append(number)
             summary.size = file.tell()

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from guard.base.codec import dumps, loads
+from guard.base.codec import dumps, loads, object_in
 from guard.base.errors import EvidenceError
 from guard.client.payloads import Payload, Switch, ToolUse
 from guard.client.skimming import skim
@@ -49,10 +49,15 @@ class Models(Listener):
         self.seen.append((tool, model))
 
 
+def skimmed(line):
+    (entry,) = skim(io.BytesIO(line))
+    return entry
+
+
 def read(line, decode):
     models = Models()
     try:
-        Reader().read(line, decode, models)
+        Reader().read(decode(line), models)
     except EvidenceError:
         return None
     return models.seen
@@ -62,17 +67,17 @@ def read(line, decode):
 @given(st.one_of(entries, values))
 def test_the_gate_and_the_audit_read_any_entry_alike(entry):
     line = json.dumps(entry).encode()
-    assert read(line, loads) == read(line, skim)
+    assert read(line, object_in) == read(line, skimmed)
 
 
 @given(entries, st.data())
 def test_an_entry_cut_at_any_byte_is_damage(entry, data):
     line = json.dumps(entry).encode()
     cut = line[: data.draw(st.integers(1, len(line) - 1))]
-    assert (read(cut, loads), read(cut, skim)) == (None, None)
+    assert (read(cut, object_in), read(cut, skimmed)) == (None, None)
 
 
-@pytest.mark.parametrize("decode", [loads, skim])
+@pytest.mark.parametrize("decode", [object_in, skimmed])
 def test_deep_nesting_is_damage(decode):
     assert read(b'{"a":' + b"[" * 100_000 + b"]" * 100_000 + b"}", decode) is None
 
