@@ -39,6 +39,7 @@ if TYPE_CHECKING:
         tool: str
         model: str
         arguments: object
+        recorded: bool
 
     class Fault(TypedDict):
         verdict: Verdict
@@ -96,6 +97,7 @@ class Ledger:
         self.sessions: dict[str, Session] = {}
         self.threads: dict[tuple[str, str | None], Thread] = {}
         self.spawns: dict[str | None, Origin | None] = {}  # by the delegating call's ID; None is the latest
+        self.delegators: set[tuple[str, str] | None] = set()  # responses that a forked subagent may repeat
         self.main_responses = self.responses_before_prompt = 0
         self.history_is_clean = False
         self.client_version: str | None = None

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 
 from guard.base.codec import digest, digest_value
-from guard.client.payloads import Switch
-from guard.client.tools import DELEGATING, READ_ONLY, comparable, has_effects, target_of
+from guard.client.payloads import GATE_FAILED, Switch
+from guard.client.tools import DELEGATING, READ_ONLY, has_effects, target_of
 from guard.client.transcript import HANDOVER, Listener, text_of
 from guard.evidence.switches import Switches
 from guard.records.verdict import BELOW_FLOOR, UNVERIFIED
@@ -17,10 +17,6 @@ if TYPE_CHECKING:
     from guard.evidence.ledger import Ledger, OpenCall, Thread
     from guard.policy.rules import Policy
 
-# A gate that fails says this. The client copies it into the transcript, so it is found even if the gate could write
-# nothing itself.
-GATE_FAILED = "the gate failed"
-
 
 def answer_key(text: str) -> str:
     """A Stop payload holds a message's text blocks joined by newlines and trimmed, so the last line is comparable."""
@@ -29,13 +25,12 @@ def answer_key(text: str) -> str:
 
 def open_call(entry: Entry, tool: str, arguments: object, model: str) -> OpenCall:
     line = text_of(entry, "uuid") or digest_value(entry["message"])
-    return {"line": line, "tool": tool, "model": model, "arguments": comparable(arguments)}
+    return {"line": line, "tool": tool, "model": model, "arguments": arguments, "recorded": False}
 
 
-def record_call(
-    ledger: Ledger, policy: Policy, thread: Thread, tool: str, arguments: object, model: str, path: str | None
-) -> None:
+def record_call(ledger: Ledger, policy: Policy, thread: Thread, call: OpenCall, path: str | None) -> None:
     """A call that went through."""
+    tool, model, call["recorded"] = call["tool"], call["model"], True
     refusal = policy.refusal_of_call(tool, model, thread.agent_type)
     real = os.path.realpath(os.path.join(ledger.cwd, path)) if path else None
     shown = real and real.removeprefix(ledger.cwd + "/")
@@ -44,7 +39,7 @@ def record_call(
         tool=tool,
         model=policy.recorded(model),
         agent=thread.agent_type,
-        input_sha256=digest_value(arguments),
+        input_sha256=digest_value(call["arguments"]),
         file=shown,
     )
     if has_effects(tool):
@@ -99,13 +94,20 @@ class Observer(Listener):
     def call(self, entry: Entry, call_id: str, tool: str, arguments: object, model: str) -> None:
         if tool == "SubagentHandback":
             self.thread.last_text, self.thread.answered = self.thread.HANDED_BACK, True
-        if tool in DELEGATING:
-            self.ledger.spawns[call_id] = self.ledger.spawns[None] = self.thread.origin
         if tool in READ_ONLY:
             return
-        self.thread.calls.setdefault(call_id, []).append(open_call(entry, tool, arguments, model))
+        call = open_call(entry, tool, arguments, model)
+        call["recorded"] = bool(self.thread.agent_id) and self.thread.current in self.ledger.delegators
+        self.thread.calls.setdefault(call_id, []).append(call)
+        if tool in DELEGATING:
+            self.ledger.spawns[call_id] = self.ledger.spawns[None] = self.thread.origin
+            self.ledger.delegators |= set() if self.thread.agent_id else {self.thread.current}
         if not self.ledger.enforcing:
-            record_call(self.ledger, self.policy, self.thread, tool, arguments, model, target_of(tool, arguments))
+            self._record(call)
+
+    def _record(self, call: OpenCall) -> None:
+        if not call["recorded"]:
+            record_call(self.ledger, self.policy, self.thread, call, target_of(call["tool"], call["arguments"]))
 
     def text(self, text: str, ends_turn: bool) -> None:
         if text.strip() and self.thread.last_text != self.thread.HANDED_BACK:
@@ -114,7 +116,10 @@ class Observer(Listener):
 
     def result(self, call_id: str, error: str | None) -> None:
         if self.thread.calls.get(call_id):
-            self.thread.calls[call_id].pop(0)
+            call = self.thread.calls[call_id].pop(0)
+            # It ran without the gate's word. 2.1.251 lets a call through if the hook's very shell is killed.
+            if error is None and call["line"] + call_id not in self.ledger.witnesses:
+                self._record(call)
         if self.thread.last_text != self.thread.HANDED_BACK:
             self.thread.answered = False
         if error and "PreToolUse:" in error[:40] and f"model-floor: {GATE_FAILED}" in error:

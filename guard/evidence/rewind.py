@@ -79,7 +79,7 @@ class _WeakResponses(Listener):
 
     def count(self, entry: Entry) -> Entry:
         try:
-            Reader().read_entry(entry, self)
+            Reader().read(entry, self)
         except EvidenceError:
             pass  # earlier turns don't count against this run
         return entry

@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 
 from guard.base.clock import timestamp
-from guard.base.codec import digest_bytes, loads, object_in
+from guard.base.codec import digest_bytes, object_in
 from guard.base.errors import EvidenceError
 from guard.base.files import reading, size_of
 from guard.client.folders import find_transcript, subagent_facts, subagent_transcripts
-from guard.client.transcript import LONGEST_LINE
+from guard.client.transcript import LONGEST_LINE, Entry
 from guard.evidence.ledger import Thread
 from guard.evidence.observer import Observer
 from guard.records.verdict import BELOW_FLOOR
@@ -123,13 +123,14 @@ def _read(ledger: Ledger, policy: Policy, thread: Thread, path: str, final: bool
             _take_back(ledger, thread, file, final)
         offset, response_offset = file.seek(thread.cursor[0]), thread.last_response[0]
         while line := file.readline(LONGEST_LINE):
-            if not line.endswith(b"\n") and len(line) < LONGEST_LINE and not final and object_in(line) is None:
+            entry = object_in(line)
+            if entry is None and not line.endswith(b"\n") and len(line) < LONGEST_LINE and not final:
                 break  # still being written
             start, offset, response = offset, offset + len(line), thread.current
-            thread.in_history = thread.in_history and _is_history(line, ledger.sessions[thread.session]["since"])
+            thread.in_history = thread.in_history and _is_history(entry, ledger.sessions[thread.session]["since"])
             try:
-                if not thread.in_history:
-                    thread.read(line, loads, observer)
+                if not thread.in_history and (entry is not None or line.strip()):
+                    thread.read(entry, observer)
             except EvidenceError as error:
                 _lose_proof(ledger, str(error))
             if thread.in_history or thread.current is not response:
@@ -146,6 +147,5 @@ def _take_back(ledger: Ledger, thread: Thread, file: BinaryIO, final: bool) -> N
     thread.cursor, thread.calls, thread.answered = thread.last_response, {}, False
 
 
-def _is_history(line: bytes, since: str) -> bool:
-    entry = object_in(line) or {}
-    return entry.get("type") not in ("user", "assistant") or str(entry.get("timestamp", since)) < since
+def _is_history(entry: Entry | None, since: str) -> bool:
+    return not entry or entry.get("type") not in ("user", "assistant") or str(entry.get("timestamp", since)) < since

@@ -1,6 +1,7 @@
 """The fail-closed boundary. It imports nothing that can fail, and turns every failure within it into a reply."""
 
 import _signal  # type: ignore[import-not-found]
+import gc
 import os
 
 _FIRST_DEADLINE = 20  # seconds to read the payload and the policy; each event then sets its own
@@ -14,6 +15,7 @@ class SignalError(Exception):
 
 
 def main(words: list[str]) -> None:
+    gc.disable()  # the process is too short-lived to gain from it
     observing = "--mode observe" in " ".join(words).replace("=", " ")
     refusal = 0 if observing else 2
     # A registered command has a shell around it, which blocks and leaves a trace when this can't.

@@ -84,7 +84,9 @@ class Hook:
         if not Ledger.peek(folder).is_alive:
             raise EvidenceError("the `model-floor run` that started this client has died")
         ledger = Ledger.open(folder)
-        if not self.host:
+        if self.host:
+            self.options.state.create()  # for the snapshot of its policy
+        else:
             ledger.client_pid = self.client_pid
         return ledger
 

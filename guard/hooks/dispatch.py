@@ -7,8 +7,7 @@ import os
 import sys
 
 from guard.base.errors import describe, describe_for_record
-from guard.client.payloads import Payload, Reply
-from guard.evidence.observer import GATE_FAILED
+from guard.client.payloads import GATE_FAILED, Payload, Reply
 from guard.hooks.context import PROBE_VARIABLE, Hook, Options
 from guard.hooks.events import EVENTS, GATE, SWITCH_GUARD
 from guard.records import journal

@@ -7,10 +7,10 @@ import time
 
 from guard.base.clock import timestamp
 from guard.base.files import size_of
-from guard.client.payloads import Reply, ToolUse
+from guard.client.payloads import GATE_FAILED, Reply, ToolUse
 from guard.client.tools import AGENT_TOOLS, READ_ONLY, comparable
 from guard.config.sources import DEFAULT_FILE
-from guard.evidence.observer import GATE_FAILED, open_call, record_call
+from guard.evidence.observer import open_call, record_call
 from guard.evidence.scan import follow, scan
 from guard.records.sidecar import is_sidecar
 from guard.records.verdict import BELOW_FLOOR
@@ -99,7 +99,7 @@ class Gate:
         """Some gateways reuse IDs, so an occurrence must be open, of this tool, and not yet used by this hook."""
         arguments, now = comparable(self.use.arguments), time.monotonic()
         calls = [call for call in thread.calls.get(self.call_id, ()) if self._is_free(ledger, call)]
-        if same := [call for call in calls if call["arguments"] == arguments]:
+        if same := [call for call in calls if comparable(call["arguments"]) == arguments]:
             return same[0]
         for call in calls:
             # The client may have tidied the input. Or this is an older call that never reached a hook.
@@ -125,7 +125,7 @@ class Gate:
             return None
         weakest = max(earlier.models, key=lambda model: bool(self.policy.refusal(model, thread.agent_type)))
         call = open_call(*earlier.found, weakest)
-        return call if self._is_free(ledger, call) and arguments in (None, call["arguments"]) else None
+        return call if self._is_free(ledger, call) and arguments in (None, comparable(call["arguments"])) else None
 
     def _judge(self, ledger: Ledger, thread: Thread, call: OpenCall) -> Reply:
         first = ledger.is_news(call["line"] + self.call_id, self.hook.identity)
@@ -136,8 +136,8 @@ class Gate:
         if refusal := self.policy.refusal_of_call(self.use.tool, call["model"], thread.agent_type):
             return self._refuse(ledger, f"{refusal}. Report what you found instead")
         if first and ledger.enforcing:
-            use = self.use
-            record_call(ledger, self.policy, thread, use.tool, use.arguments, call["model"], use.path)
+            call["arguments"] = self.use.arguments  # what the tool is really given
+            record_call(ledger, self.policy, thread, call, self.use.path)
         return Reply()
 
     def _give_up(self, ledger: Ledger, thread: Thread | None) -> Reply | None:

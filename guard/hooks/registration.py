@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from guard.base.codec import dumps
-from guard.client.payloads import Reply
-from guard.evidence.observer import GATE_FAILED
+from guard.client.payloads import GATE_FAILED, Reply
 from guard.hooks.events import EVENTS, GATE, Event
 from guard.policy.rules import LONGEST_GATE_DEADLINE
 from guard.records.journal import new_record

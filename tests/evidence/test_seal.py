@@ -179,3 +179,13 @@ def test_a_run_never_claims_what_an_overlapping_weak_one_wrote(session):
     session.stop()
     assert verdict(session) == "below_floor"
     assert session.verdicts() == ["below_floor", "unverified"]
+
+
+def test_a_weak_call_that_got_past_the_gate_taints_the_file(session):
+    call = session.begin().write_call()
+    session.respond(WEAK, call)
+    session.put("draft.md", "weak")
+    session.result(call)
+    session.stop()
+    make(Session(session.root), kind="Edit", content="polished")
+    assert (verdict(session), session.journal("call")[0]["model"]) == ("below_floor", WEAK)

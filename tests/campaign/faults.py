@@ -1,0 +1,181 @@
+"""What can go wrong around a run. Each strikes only processes and files of its own trial."""
+
+import os
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+from tests.support.records import GUARD
+
+FAULTS = {}
+
+
+def fault(function):
+    FAULTS[function.__name__] = function
+    return function
+
+
+def unavailable(name):
+    """Why this machine can't stage a fault, if it can't."""
+    if not Path("/proc/self/environ").exists():
+        return "needs /proc"
+    if name in ("full_disk", "read_only_state") and os.geteuid():
+        return "needs root, to mount"
+    return None
+
+
+def processes(trial):
+    """By PID, the command lines of all that the trial has started. They alone have its home."""
+    found = {}
+    for folder in Path("/proc").glob("[0-9]*"):
+        try:
+            if f"HOME={trial.home}\0".encode() in (folder / "environ").read_bytes():
+                found[int(folder.name)] = (folder / "cmdline").read_bytes().decode(errors="replace").split("\0")
+        except OSError:
+            continue
+    return found
+
+
+def strike(trial, wanted, number=signal.SIGKILL):
+    """Waits a little for such a process, as a hook lives only for milliseconds."""
+    deadline = time.monotonic() + 2
+    while time.monotonic() < deadline and trial.process.poll() is None:
+        if pids := [pid for pid, words in processes(trial).items() if wanted(words)]:
+            return sum(send(pid, number) for pid in pids) > 0
+    return False
+
+
+def send(pid, number):
+    try:
+        os.kill(pid, number)
+    except ProcessLookupError:
+        return False
+    return True
+
+
+def is_hook(words):
+    return any("guard.hooks.boundary" in word for word in words[:6]) and "claude" not in words[0]
+
+
+@fault
+def kill_hook(trial):
+    return strike(trial, lambda words: is_hook(words) and "python" in words[0])
+
+
+@fault
+def kill_hook_and_its_shell(trial):
+    return strike(trial, is_hook)
+
+
+@fault
+def kill_client(trial):
+    return strike(trial, lambda words: words[0] == trial.client)
+
+
+@fault
+def kill_run(trial):
+    return trial.process.poll() is None and send(trial.process.pid, signal.SIGKILL)
+
+
+@fault
+def kill_exporter(trial):
+    words = [GUARD, "exporter", "--textfile", trial.root / "metrics.prom", "--interval", "1"]
+    with subprocess.Popen(words, env=trial.env, stderr=subprocess.DEVNULL) as exporter:
+        time.sleep(trial.chance.uniform(0.1, 1.5))
+        exporter.kill()
+    return exporter.returncode == -signal.SIGKILL
+
+
+@fault
+def sigterm(trial):
+    """systemd signals the main process, or with its default KillMode every process of the unit."""
+    if trial.chance.random() < 0.5:
+        return strike(trial, lambda words: "exporter" not in words, signal.SIGTERM)
+    return trial.process.poll() is None and send(trial.process.pid, signal.SIGTERM)
+
+
+@fault
+def full_disk(trial):
+    try:
+        (trial.disk / "filler").write_bytes(bytes(8 << 20))
+    except OSError:
+        return True
+    return False
+
+
+@fault
+def read_only_state(trial):
+    trial.mount(trial.state, "--bind", "-o", "ro", trial.state)
+    return True
+
+
+@fault
+def vanished_state(trial):
+    trial.acknowledged = []
+    shutil.rmtree(trial.state, ignore_errors=True)
+    return True
+
+
+@fault
+def deleted_interpreter(trial):
+    (trial.root / "tool/bin/python").unlink()
+    return True
+
+
+@fault
+def deleted_package(trial):
+    shutil.rmtree(trial.root / "tool/packages/guard", ignore_errors=True)
+    return True
+
+
+@fault
+def clock_jump(trial):
+    """For the guard's processes alone, so that their clock also disagrees with the client's and the files'."""
+    (trial.root / "clock.new").write_text(str(trial.chance.choice((-400 * 86400, -3600, -5, 3600, 500 * 86400))))
+    (trial.root / "clock.new").replace(trial.root / "clock")
+    return True
+
+
+def spoil(trial, paths):
+    if not paths:
+        return False
+    path = trial.chance.choice(sorted(paths))
+    content = path.read_bytes()
+    lines = content.splitlines(keepends=True)
+    match trial.chance.choice(("cut", "cut at a line", "replaced", "unknown line", "junk", "deleted")):
+        case "cut":
+            os.truncate(path, trial.chance.randrange(len(content) + 1))
+        case "cut at a line":
+            os.truncate(path, len(b"".join(lines[: trial.chance.randrange(len(lines) + 1)])))
+        case "replaced":
+            path.with_suffix(".new").write_bytes(b"".join(line for line in lines if trial.chance.random() < 0.7))
+            path.with_suffix(".new").replace(path)
+        case "deleted":
+            path.unlink()
+        case kind:
+            with path.open("ab") as file:
+                file.write(b"\xff junk\n" if kind == "junk" else b'{"v":1,"type":"new","event":"new"}\n')
+    return True
+
+
+@fault
+def spoiled_transcript(trial):
+    return spoil(trial, list(trial.home.glob(".claude/projects/**/*.jsonl")))
+
+
+@fault
+def spoiled_sidecar(trial):
+    return spoil(trial, list(trial.work.glob("*.models.jsonl")))
+
+
+@fault
+def sidecar_is_a_link_or_folder(trial):
+    path = trial.work / "draft.md.models.jsonl"
+    path.unlink(missing_ok=True)
+    try:
+        path.mkdir() if trial.chance.random() < 0.5 else path.symlink_to(trial.victim)
+    except FileExistsError:
+        return False
+    return True
