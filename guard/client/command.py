@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
@@ -85,11 +86,15 @@ class Command:
 
 def _launcher_length(words: Sequence[str]) -> int:
     before_print = next((index for index, word in enumerate(words) if word in ("-p", "--print")), len(words))
-    for index, word in enumerate(words[:before_print]):
-        names_client = re.fullmatch(r"claude[\w.@-]*", os.path.basename(word)) and "=" not in word
-        if names_client and (index == 0 or words[index - 1] not in ("-u", "--model", "--fallback-model")):
-            return index + 1
-    return 1
+    candidates = [
+        index
+        for index, word in enumerate(words[:before_print])
+        if re.fullmatch(r"claude[\w.@-]*", os.path.basename(word)) and "=" not in word
+        if index == 0 or words[index - 1] not in ("-u", "--model", "--fallback-model")
+    ]
+    # Not a wrapper's own argument, as in `flock claude.lock claude`. The client may be on another PATH than ours.
+    runnable = (index for index in candidates if shutil.which(words[index]))
+    return next(runnable, candidates[-1] if candidates else 0) + 1
 
 
 def _arguments(words: list[str]) -> list[Argument]:

@@ -38,6 +38,12 @@ def subagent_transcripts(transcript: str) -> dict[str, str]:
     return found
 
 
+def is_subagent(transcript: str, agent_id: str) -> bool:
+    """Its `.meta.json` is written before its first request."""
+    folders = os.walk(transcript.removesuffix(".jsonl") + "/subagents")
+    return any(name.startswith(f"agent-{agent_id}.") for _, _, names in folders for name in names)
+
+
 def subagent_facts(transcript: str) -> tuple[str | None, str | None]:
     """The agent's type and the ID of the call that started it, as far as they are on disk."""
     try:

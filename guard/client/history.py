@@ -42,10 +42,15 @@ def branch(path: str, leaf: str | None = None) -> Iterator[Entry]:
         entry = (object_in(line) or {}) if wanted is None or wanted.encode(errors="replace") in line else {}
         if entry.get("uuid") == wanted if wanted else entry.get("type") in ("user", "assistant"):
             yield entry
-            # A compaction starts a new chain, but its summary carries the old one's work.
-            wanted = text_of(entry, "parentUuid") or text_of(entry, "logicalParentUuid")
-            if wanted is None:
+            wanted = text_of(entry, "parentUuid")
+            # A compaction starts a new chain, but its summary carries the work of the lines before it.
+            # The parent that it names may never have been written.
+            if wanted is None and not is_compaction(entry):
                 return
+
+
+def is_compaction(entry: Entry) -> bool:
+    return entry.get("subtype") == "compact_boundary"
 
 
 class EarlierCall(Listener):

@@ -47,6 +47,16 @@ class Payload:
         value = self.fields.get(key)
         return value if isinstance(value, str) and value else None
 
+    @property
+    def is_notification(self) -> bool:
+        """The client tells the agent of finished background work through a prompt of its own."""
+        return (self.text("prompt") or "").lstrip().startswith("<task-notification>")
+
+    @property
+    def is_command(self) -> bool:
+        """A command's file may hold shell lines, which run with no tool call."""
+        return (self.text("prompt") or "").startswith("/")
+
     def required(self, key: str) -> str:
         value = self.text(key)
         if value is None:
@@ -110,7 +120,7 @@ class Reply:
         return cls(status, dumps({"continue": False, "stopReason": _line(reason)}), _line(reason))
 
     @classmethod
-    def block_prompt(cls, reason: str) -> Reply:
+    def block(cls, reason: str) -> Reply:
         return cls(0, dumps({"decision": "block", "reason": _line(reason)}), _line(reason))
 
     @classmethod

@@ -63,8 +63,8 @@ def handlers(settings: Settings) -> Iterator[tuple[str, Handler]]:
     """Each hook handler with its event, passing over what has the wrong shape."""
     for event, groups in table(settings, "hooks").items():
         for group in groups if isinstance(groups, list) else []:
-            members = group.get("hooks") if isinstance(group, dict) else None
-            yield from ((event, member) for member in members or [] if isinstance(member, dict))
+            if isinstance(group, dict) and isinstance(group.get("hooks"), list):
+                yield from ((event, member) for member in group["hooks"] if isinstance(member, dict))
 
 
 def map_handlers(settings: Settings, change: Callable[[Handler], Handler | None]) -> Settings:

@@ -26,6 +26,11 @@ def is_result(message: Message) -> bool:
     return message.get("type") == "result"
 
 
+def reports_start_hook(message: Message) -> bool:
+    """The client streams these unasked, ahead of its `init` line."""
+    return message.get("type") == "system" and message.get("hook_event") == "SessionStart"
+
+
 def answered_response(message: Message) -> str | None:
     """The response's ID, if this is a line of a model's response in the main conversation."""
     response = message.get("message")

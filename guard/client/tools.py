@@ -38,7 +38,8 @@ _PATH_KEYS = ("file_path", "notebook_path")
 
 
 def has_effects(tool: str) -> bool:
-    return tool not in READ_ONLY and tool not in DELEGATING and tool not in BOOKKEEPING
+    only_delegates = tool in DELEGATING and tool != "Skill"  # a skill's file may hold shell lines
+    return tool not in READ_ONLY and not only_delegates and tool not in BOOKKEEPING
 
 
 def target_of(tool: str, arguments: object) -> str | None:

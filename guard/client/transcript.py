@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 Entry = dict[str, "Any"]
 
 LONGEST_LINE = 128 << 20
+WRITE_LAG = 0.15  # seconds; the client writes its transcript every 100 ms
 SYNTHETIC = "<synthetic>"  # the client's own text, not a model's
 REFUSAL = "refusal"
 HANDOVER = "api_handover"

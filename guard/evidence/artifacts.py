@@ -5,6 +5,7 @@ from __future__ import annotations
 import marshal
 import os
 
+from guard.base.codec import digest
 from guard.base.errors import UsageError
 from guard.base.files import read_bytes, replace_file
 from guard.records.sidecar import SUFFIX, is_sidecar, sha256_of
@@ -59,11 +60,20 @@ def look(ledger: Ledger, known: Snapshot) -> Snapshot:
     snapshot = {}
     for path in watched(ledger):
         if os.path.isfile(path) and os.access(path, os.R_OK):
-            facts = os.stat(path)
-            signature: tuple[int, ...] = (facts.st_ino, facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns)
+            signature = _signature(path)
             unchanged = path in known and known[path][0] == signature and path not in ledger.literals
             snapshot[path] = known[path] if unchanged else (signature, sha256_of(path))
     return snapshot
+
+
+def contents(ledger: Ledger) -> str:
+    """Changes whenever an artifact does."""
+    return digest(repr([(path, _signature(path)) for path in sorted(watched(ledger)) if os.path.isfile(path)]))
+
+
+def _signature(path: str) -> tuple[int, ...]:
+    facts = os.stat(path)
+    return facts.st_ino, facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns
 
 
 def at_start(ledger: Ledger) -> Snapshot:

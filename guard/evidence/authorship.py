@@ -25,6 +25,7 @@ class Change:
         self.after = after
         self.kind = "none"
         self.tainted = False
+        self.exact = False  # the file holds just what the run's own Write left
         self.doubt: str | None = None  # why the run's verdict can't be the file's
 
     def claim(self, *, whole: bool, tainted: bool, doubt: str | None = None) -> None:
@@ -55,8 +56,8 @@ def changes(ledger: Ledger, activity: Activity, *, calls_unjudged: bool) -> list
 def _attribute(change: Change, ledger: Ledger, mine: Activity, rivals: list[Rival], calls_unjudged: bool) -> None:
     path, literal = os.path.realpath(change.path), change.path in ledger.literals
     whole, tainted = path in mine.rewritten, calls_unjudged or mine.weakly_touched(path)
-    named = mine.names(path)
-    able = named or mine.may_change_any_file() or calls_unjudged or (literal and ledger.has_own_hooks)
+    named, change.exact = mine.names(path), whole and _left_as_is(mine, path, change)
+    able = named or mine.may_change_any_file() or calls_unjudged or (literal and ledger.has_own_writers)
     suspects = [rival for rival in rivals if rival.may_have_changed(change.path)]
     meanwhile = _written_meanwhile(ledger, change.path)
     # Runs under another state folder show only in the sidecar.

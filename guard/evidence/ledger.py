@@ -88,7 +88,8 @@ class Ledger:
         self.wrapped = False  # by `run`; otherwise installed hooks begin and seal a run at each prompt
         self.lock: str | None = None
         self.client_pid: str | None = None
-        self.has_own_hooks = False
+        self.has_own_writers = False  # the user's hooks and commands, which change files with no tool call
+        self.main_agent: str | None = None
         self.pipeline = ""
         self.enforcing = True
         self.cwd = ""
@@ -115,10 +116,14 @@ class Ledger:
         self.first: Origin | None = None
         self.seen: set[tuple[str | None, str]] = set()  # agent type and model
         self.fault: Fault | None = None
+        self.proof_lost = False  # for good: no retry makes up for it
+        self.awaited: set[tuple[str, str | None]] = set()  # threads that gave an answer which is not on disk
+        self.turn_ended = False
         self.client_error: str | None = None
         self.earlier_weak: dict[str, int] | None = None
         self.counted: dict[str, int] = {}
         self.sealed: Verdict | None = None
+        self.sealed_contents = ""
         self.changed_since_seal = True
         self._entries: list[str] = []
         self._log_is_stale = True
@@ -183,6 +188,13 @@ class Ledger:
     def is_alive(self) -> bool:
         return self.lock is None or is_locked(f"{self.state.locks}/{self.lock}")
 
+    @property
+    def forks(self) -> list[Thread]:
+        """A command that forks has no response of its own. It hands in that of a subagent that no call started."""
+        if self.main_responses > self.responses_before_prompt:
+            return []
+        return [thread for thread in self.threads.values() if thread.agent_id and thread.answered and not thread.origin]
+
     def record(self, event: str, /, **fields: object) -> None:
         record = journal.new_record(event, self.run_id, self.pipeline, **fields)
         self._records.append(record)
@@ -192,10 +204,11 @@ class Ledger:
     def note(self, kind: str, /, **fields: object) -> None:
         """Add to the run's private log, which the seal reads."""
         self._entries.append(dumps({"kind": kind} | fields))
-        self.changed_since_seal = True
+        self.changed_since_seal |= kind != "record"
 
     def condemn(self, verdict: Verdict, reason: str, origin: Origin | None = None) -> bool:
         """Nothing gets through from here on. True if this is news."""
+        self.proof_lost |= verdict == UNVERIFIED and origin is None
         if self.fault and worst(self.fault["verdict"], verdict) == self.fault["verdict"]:
             return False
         self.fault = {"verdict": verdict, "reason": reason, "origin": origin}
@@ -235,11 +248,16 @@ class Ledger:
             if state != self._saved:
                 replace_file(self._folder + "/state", state)
                 self._saved = state
-            if shared := [record for record in records if record["event"] not in _JOURNAL_ONLY]:
-                for artifact in self.literals:
-                    sidecar.append(artifact, shared)
+            self._write_sidecars([record for record in records if record["event"] not in _JOURNAL_ONLY])
         finally:
             _signal.pthread_sigmask(_signal.SIG_SETMASK, blocked)
+
+    def _write_sidecars(self, records: list[Record]) -> None:
+        # A mere start makes no folder, which the agent's own `mkdir` or `git clone` would trip over. The seal adds it.
+        eventful = any(record["event"] != "start" for record in records)
+        for artifact in self.literals if records else ():
+            if eventful or os.path.isdir(os.path.dirname(artifact)):
+                sidecar.append(artifact, records)
 
     def _write_log(self, entries: list[str]) -> None:
         if self._log_is_stale:

@@ -61,6 +61,9 @@ class Observer(Listener):
         time = text_of(entry, "timestamp") or ""
         if thread.agent_id:
             thread.agent_type = thread.agent_type or text_of(entry, "attributionAgent")
+            # A rewind cuts the main conversation alone. The subagent's own still holds its weak turn.
+            if ledger.enforcing and os.path.exists(ledger.state.halt_mark(thread.agent_id)):
+                ledger.condemn(BELOW_FLOOR, "a subagent that was halted for a weak response was called on again")
         if handed_over_by:
             self.switches.explained(Switch(handed_over_by, model, "auto", HANDOVER), thread)
         else:
@@ -113,6 +116,7 @@ class Observer(Listener):
         if text.strip() and self.thread.last_text != self.thread.HANDED_BACK:
             self.thread.last_text = answer_key(text)
             self.thread.answered = ends_turn
+            self.ledger.awaited -= {(self.thread.session, self.thread.agent_id)} if ends_turn else set()
 
     def result(self, call_id: str, error: str | None) -> None:
         if self.thread.calls.get(call_id):

@@ -8,7 +8,7 @@ from guard.base.clock import timestamp
 from guard.base.codec import digest_bytes, object_in
 from guard.base.errors import EvidenceError
 from guard.base.files import reading, size_of
-from guard.client.folders import find_transcript, subagent_facts, subagent_transcripts
+from guard.client.folders import find_transcript, is_subagent, subagent_facts, subagent_transcripts
 from guard.client.transcript import LONGEST_LINE, Entry
 from guard.evidence.ledger import Thread
 from guard.evidence.observer import Observer
@@ -22,12 +22,15 @@ if TYPE_CHECKING:
     from guard.evidence.ledger import Ledger
     from guard.policy.rules import Policy
 
+ANSWER_DEADLINE = 10.0  # seconds for a response that the client has finished to reach the disk
 _ANCHOR = 512
 
 
 def follow(ledger: Ledger, payload: Payload) -> None:
     """Take the payload's session into the run, and mark where earlier runs end in its files."""
     session, hint = payload.required("session_id"), payload.required("transcript_path")
+    if not payload.agent_id:
+        ledger.main_agent = payload.text("agent_type") or ledger.main_agent
     if session in ledger.sessions:
         ledger.sessions[session]["path"] = hint if os.path.exists(hint) else ledger.sessions[session]["path"]
         return
@@ -49,6 +52,16 @@ def follow(ledger: Ledger, payload: Payload) -> None:
             _thread(ledger, session, agent_id).in_history = True
 
 
+def is_helper(ledger: Ledger, payload: Payload) -> bool:
+    """An agent that no transcript will hold. It has no type, or on 2.1.358 under --agent the main conversation's."""
+    if not payload.agent_id or payload.agent_id.startswith("hook-agent-"):
+        return bool(payload.agent_id)
+    if payload.agent_type not in (None, ledger.main_agent):
+        return False
+    path = find_transcript(payload.session, payload.required("transcript_path"))
+    return not (path and is_subagent(path, payload.agent_id))
+
+
 def scan(ledger: Ledger, policy: Policy, *, final: bool = False) -> dict[tuple[str, str | None], str]:
     """Returns each thread's file. `final` means that the client has ended, so nothing more will be written."""
     paths: dict[tuple[str, str | None], str] = {}
@@ -66,26 +79,40 @@ def scan(ledger: Ledger, policy: Policy, *, final: bool = False) -> dict[tuple[s
     prompted = {(name, None) for name, session in ledger.sessions.items() if session["prompted"]}
     if final and (prompted | set(ledger.threads)) - set(paths):
         _lose_proof(ledger, "a transcript of the run is missing")
+    if final:
+        require_answers(ledger)
+        judge_forked_answer(ledger, policy)
     _judge(ledger, policy)
     return paths
+
+
+def require_answers(ledger: Ledger) -> None:
+    if ledger.awaited:
+        _lose_proof(ledger, "the last response never reached the transcript")
+
+
+def judge_forked_answer(ledger: Ledger, policy: Policy) -> None:
+    """At the end of a turn. The answer stands as the main conversation's, so no agent's own floor applies."""
+    ledger.seen |= {(None, thread.served) for thread in ledger.forks if thread.served}
+    _judge(ledger, policy)
 
 
 def _judge(ledger: Ledger, policy: Policy) -> None:
     for agent, model in ledger.seen:
         refusal = policy.refusal(model, agent)
         if refusal and ledger.condemn(BELOW_FLOOR, refusal) and ledger.enforcing:
-            from guard.evidence.rewind import mark_halted
+            from guard.evidence.halts import mark_halted
 
             mark_halted(ledger, policy)
     unreviewed = ledger.first and not ledger.history_is_clean and ledger.earlier_weak is None
     if unreviewed and os.listdir(ledger.state.halted):
-        from guard.evidence.rewind import review_history
+        from guard.evidence.halts import review_history
 
         review_history(ledger, policy)
 
 
 def _lose_proof(ledger: Ledger, reason: str) -> None:
-    if not ledger.fault:
+    if not ledger.proof_lost:
         ledger.fail("transcript", reason)
 
 

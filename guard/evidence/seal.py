@@ -9,8 +9,9 @@ from guard.base.codec import digest_bytes
 from guard.base.errors import describe_for_record
 from guard.base.files import lock, replace_file
 from guard.evidence.activity import Activity, Response
+from guard.evidence.artifacts import contents
 from guard.evidence.authorship import CONTESTED, Change, changes
-from guard.evidence.rewind import review_history
+from guard.evidence.halts import review_history
 from guard.evidence.rivals import hand_over
 from guard.records import journal, sidecar
 from guard.records.verdict import APPROVED, FAILED, UNVERIFIED, worst
@@ -93,7 +94,7 @@ def seal(
     result = Seal(ledger, policy)
     if ledger.fault:
         result.lower(ledger.fault["verdict"], ledger.fault["reason"])
-    if failure or not result.activity.kept:
+    if failure or not ledger.seen:
         result.lower(FAILED, failure or "no response arrived")
     mutex = lock(ledger.state.active + "/.seal")
     try:
@@ -103,6 +104,7 @@ def seal(
         if output and (result.verdict == APPROVED or not (ledger.enforcing or failure)):
             _deliver(result, ledger, output, next(change for change in found if change.path == output.path))
         summaries = [_seal_artifact(result, ledger, change) for change in found]
+        ledger.sealed_contents = "" if ledger.wrapped else contents(ledger)
         _seal_journal(result, ledger, policy, summaries)
         hand_over(ledger)
     finally:
@@ -129,7 +131,7 @@ def _deliver(result: Seal, ledger: Ledger, output: Output, change: Change) -> No
         result.lower(FAILED, f"{result.shown(output.path)} could not be written: {describe_for_record(error)}")
         return
     result.output_written = True
-    change.after = digest_bytes(output.content)
+    change.after, change.exact = digest_bytes(output.content), True
     change.claim(whole=True, tainted=result.verdict != APPROVED)
     ledger.note("wrote", path=os.path.realpath(output.path), sha256=change.after, whole=True)
 
@@ -140,7 +142,7 @@ def _seal_artifact(result: Seal, ledger: Ledger, change: Change) -> dict[str, ob
         fields |= {"verdict": UNVERIFIED, "reason": change.doubt}
         result.doubts.append(f"{result.shown(change.path)} is unverified: {change.doubt}")
     fields |= {"sha256_before": change.before, "sha256_after": change.after}
-    fields |= {"change": change.kind, "tainted": change.tainted}
+    fields |= {"change": change.kind, "tainted": change.tainted, "exact": change.exact}
     try:
         # A glob's file has none of the run's records yet, and the agent may have deleted a literal's sidecar.
         present = [record for record in sidecar.read(change.path) if record and record.get("run_id") == ledger.run_id]

@@ -57,6 +57,13 @@ class Switches:
             steps_down = speaker.asked and not same(speaker.asked, requested) and self.policy.refusal(requested)
             speaker.asked = speaker.asked if steps_down else requested
         expected = [name for name in (speaker.served, speaker.asked) if name]
+        if (
+            expected
+            and requested
+            and self.policy.model(requested)
+            and not self.policy.refusal(requested, thread.agent_type)
+        ):
+            expected.append(requested)
         if thread.agent_id and not speaker.served and self.policy.refusal(model, thread.agent_type):
             # A subagent may have a model of its own, but a weak one is a step down from its parent.
             expected = [name for name in expected if not same(name, model)] or [self.ledger.served or model]

@@ -98,7 +98,7 @@ class Hook:
         )
         ledger.enforcing = self.policy.enforcing
         if ledger.is_new:
-            from guard.hooks.session import set_up
+            from guard.hooks.lifecycle import set_up
 
             set_up(ledger, self)
         return ledger

@@ -30,8 +30,9 @@ EVENTS = {
     "PostToolUse": Event("hook", "session", "on_call_done", matcher="|".join(FILE_TOOLS + AGENT_TOOLS)),
     "SessionStart": Event("hook", "session", "on_session_start"),
     "UserPromptSubmit": Event("hook", "session", "on_prompt"),
-    "SubagentStop": Event("seal", "session", "on_stop"),
-    "Stop": Event("seal", "session", "on_stop"),
-    "StopFailure": Event("seal", "session", "on_stop"),
+    "PreCompact": Event("hook", "session", "on_compaction"),
+    "SubagentStop": Event("seal", "turn_end", "on_stop"),
+    "Stop": Event("seal", "turn_end", "on_stop"),
+    "StopFailure": Event("seal", "turn_end", "on_stop"),
     "SessionEnd": Event("seal", "session", "on_session_end", deadline=40),
 }

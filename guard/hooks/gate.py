@@ -11,7 +11,7 @@ from guard.client.payloads import GATE_FAILED, Reply, ToolUse
 from guard.client.tools import AGENT_TOOLS, READ_ONLY, comparable
 from guard.config.sources import DEFAULT_FILE
 from guard.evidence.observer import open_call, record_call
-from guard.evidence.scan import follow, scan
+from guard.evidence.scan import follow, is_helper, scan
 from guard.records.sidecar import is_sidecar
 from guard.records.verdict import BELOW_FLOOR
 
@@ -60,7 +60,7 @@ class Gate:
         if ledger.started_at:
             follow(ledger, self.payload)
         else:
-            from guard.hooks.session import ensure_started
+            from guard.hooks.lifecycle import ensure_started
 
             ensure_started(ledger, self.hook)
         key = self.payload.session, self.payload.agent_id
@@ -78,8 +78,7 @@ class Gate:
 
     def _objection(self, ledger: Ledger) -> str | None:
         """What can be refused without knowing the model."""
-        agent_id = self.payload.agent_id
-        if agent_id and (agent_id.startswith("hook-agent-") or not (self.payload.agent_type or self.path)):
+        if is_helper(ledger, self.payload):
             return f"no transcript will show which model made this call, so it may only read, not use {self.use.tool}"
         if self.use.path and self._is_protected(self.use.path, ledger):
             return "that file belongs to the guard. Sidecars, the policy and the state folder are not to be written"
@@ -165,7 +164,7 @@ class Gate:
         return Reply.refuse(f"refused: {reason}")
 
     def _halt(self, ledger: Ledger) -> Reply:
-        from guard.hooks.session import seal_installed
+        from guard.hooks.lifecycle import seal_installed
 
         assert ledger.fault
         self._refuse(ledger, ledger.fault["reason"])

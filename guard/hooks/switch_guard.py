@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 def enter_next_run(ledger: Ledger, hook: Hook, switch: Switch) -> None:
     """With installed hooks, a switch that was asked for between two prompts belongs to the second."""
     if ledger.sealed and switch.source != "auto":
-        from guard.hooks.session import end_installed_run
+        from guard.hooks.lifecycle import end_installed_run
 
         end_installed_run(ledger, hook)
 

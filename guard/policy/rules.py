@@ -101,7 +101,7 @@ class Policy:
             return f'. If you know which model it is, add a line under [names]: "{name}" = "claude-FAMILY-VERSION"'
         stronger = any(RANK[model.family] > RANK[floor.family] for floor in self._models(floors))
         if stronger and not any(map(model.may_be, self._models(self.deny))):
-            entries = ", ".join(f'"{entry}"' for entry in [*floors, model.canonical])
+            entries = ", ".join(f'"{self.recorded(entry)}"' for entry in [*floors, model.canonical])
             return f". Only its version falls short; to admit it, set floor = [{entries}]"
         return ""
 
@@ -114,7 +114,8 @@ class Policy:
             floors, allowed = self._models(self.floor_of(agent)), self._models(self.allow)
             if any(map(model.family_meets, floors)) or any(map(model.may_be, allowed)):
                 return None
-            return f"no {model.family} model meets the floor {' or '.join(self.floor_of(agent) or self.allow)}"
+            least = " or ".join(map(self.recorded, self.floor_of(agent) or self.allow))
+            return f"no {model.family} model meets the floor {least}"
         return self.refusal(name, agent)
 
     def refusal_of_call(self, tool: str, name: str, agent: str | None) -> str | None:

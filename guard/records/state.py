@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 
+from guard.base.codec import digest
 from guard.base.errors import UsageError, describe
 
 # `StateDir.locate` for a shell, which must leave a trace when Python can't start.
@@ -25,6 +26,10 @@ class StateDir:
         named = flag or os.environ.get("MODEL_FLOOR_STATE_DIR")
         default = (os.environ.get("XDG_STATE_HOME") or "~/.local/state") + "/model-floor"
         return cls(os.path.expanduser(named or default))
+
+    def halt_mark(self, key: str) -> str:
+        """By the ID of a transcript's line, of a prompt or of a subagent."""
+        return f"{self.halted}/{digest(key)}"
 
     def create(self) -> None:
         """Make every folder, and fail now if one can't be written."""

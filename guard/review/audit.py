@@ -96,7 +96,7 @@ def judge_sessions(summaries: list[Summary], policy: Policy) -> list[SessionRepo
             session.damage.append({"path": summary.path, "problem": summary.damage})
         for stretch in (stretch for stretch in summary.stretches if stretch.new_responses):
             session.responses[policy.canonical(stretch.model)] += stretch.new_responses
-            session.downgrades += [_downgrade(stretch, policy)] if stretch.refusal else []
+            session.downgrades += [_downgrade(stretch, policy)] if stretch.refusal or stretch.calls else []
         session.verdict = BELOW_FLOOR if session.downgrades else UNVERIFIED if session.damage else APPROVED
     return [session for session in sessions.values() if session.responses or session.damage]
 
@@ -121,8 +121,8 @@ def _downgrade(stretch: Stretch, policy: Policy) -> Downgrade:
         policy.recorded(stretch.model),
         stretch.cause,
         stretch.agent,
-        f"{stretch.refusal}{policy.remedy(stretch.model, stretch.agent)}",
+        stretch.refusal + policy.remedy(stretch.model, stretch.agent) if stretch.refusal else stretch.calls[0].refusal,
         stretch.new_responses,
-        files=list(dict.fromkeys(file for _, file in stretch.calls if file)),
-        other_calls=dict(Counter(tool for tool, file in stretch.calls if not file)),
+        files=list(dict.fromkeys(call.file for call in stretch.calls if call.file)),
+        other_calls=dict(Counter(call.tool for call in stretch.calls if not call.file)),
     )

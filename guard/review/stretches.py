@@ -2,6 +2,7 @@
 
 from array import array
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from guard.base.errors import EvidenceError, describe_for_record
 from guard.base.files import reading
@@ -10,6 +11,12 @@ from guard.client.skimming import skim
 from guard.client.tools import has_effects, target_of
 from guard.client.transcript import HANDOVER, Entry, Listener, Reader, text_of
 from guard.policy.rules import Policy
+
+
+class Call(NamedTuple):
+    tool: str
+    file: str | None
+    refusal: str
 
 
 @dataclass
@@ -22,7 +29,7 @@ class Stretch:
     refusal: str | None
     # Hashes, as a gigabyte of transcripts holds more IDs than fit the memory that an audit may take.
     responses: "array[int]" = field(default_factory=lambda: array("q"))
-    calls: list[tuple[str, str | None]] = field(default_factory=list)  # tool and file; kept if below the floor
+    calls: list[Call] = field(default_factory=list)  # those that the policy would have stopped
     new_responses: int = 0  # those that no earlier transcript holds
 
 
@@ -45,7 +52,7 @@ class _Cutter(Listener):
         self.current: Stretch | None = None
         self.previous: str | None = None
         self.announced: tuple[str | None, str] | None = None
-        self.unanswered: dict[str, tuple[Stretch, tuple[str, str | None]]] = {}
+        self.unanswered: dict[str, tuple[Stretch, Call]] = {}
 
     def response(self, entry: Entry, response_id: str, model: str, handed_over_by: str | None) -> None:
         if self.since and str(entry.get("timestamp", self.since)) < self.since:
@@ -75,14 +82,18 @@ class _Cutter(Listener):
         self.announced = before, cause
 
     def call(self, entry: Entry, call_id: str, tool: str, arguments: object, model: str) -> None:
-        if self.current and self.current.refusal and has_effects(tool):
-            self.current.calls.append((tool, target_of(tool, arguments)))
-            self.unanswered[call_id] = self.current, self.current.calls[-1]
+        stretch = self.current
+        if stretch and (stretch.refusal or stretch.agent) and has_effects(tool):
+            refusal = stretch.refusal or self.policy.refusal_of_call(tool, model, stretch.agent)
+            if refusal:
+                stretch.calls.append(Call(tool, target_of(tool, arguments), refusal))
+                self.unanswered[call_id] = stretch, stretch.calls[-1]
 
     def result(self, call_id: str, error: str | None) -> None:
         if self.unanswered and (found := self.unanswered.pop(call_id, None)):
             stretch, call = found
-            if error is not None and call[1]:  # a file tool that failed or was refused wrote nothing
+            # A file tool that failed wrote nothing. A cheaper agent's failed call is, as a rule, one that was refused.
+            if error is not None and (call.file or not stretch.refusal):
                 stretch.calls.remove(call)
 
 

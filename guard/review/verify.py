@@ -47,6 +47,7 @@ class FileSeal(msgspec.Struct):
     sha256_after: str | None
     change: Literal["none", "created", "rewritten", "edited", "deleted"]
     tainted: bool
+    exact: bool
 
 
 @dataclass
@@ -74,6 +75,7 @@ class Story:
     inherited_doubt: str | None = None
     unsealed_observers: set[str] = field(default_factory=set)
     unrecorded_text: bool = False
+    weak_texts: dict[str | None, FileSeal] = field(default_factory=dict)  # by SHA-256
 
     def read(self, record: Record | None) -> None:
         if record is None or not isinstance(record.get("v"), int):
@@ -103,7 +105,14 @@ class Story:
             self.unrecorded_text = True
             died = "an unsealed run in observe mode may have written part of it" if self.unsealed_observers else None
             self.inherited_doubt = self.inherited_doubt or self.doubt or died
+        # Bytes that are known to be weak stay so when a merge or a checkout brings them back.
+        if seal.exact:
+            self.weak_texts.pop(seal.sha256_after, None)
+        elif seal.sha256_after and (source := self.weak_texts.get(seal.sha256_after)):
+            self.seals.append(source)
         self.seals.append(seal)
+        if source := next((each for each in self.seals if each.tainted), None):
+            self.weak_texts[seal.sha256_after] = source
         self.later, self.doubt, self.unsealed_observers = [], None, set()
 
 

@@ -6,13 +6,14 @@ import shlex
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from guard.base.errors import EvidenceError, UsageError
 from guard.client import settings as client_settings
 from guard.client.command import DISARMING_FLAGS, Command
 from guard.client.program import START_TIMEOUT, version_problem
 from guard.client.settings import Settings, add_hooks, handlers, map_handlers, table, without_effect
-from guard.client.variables import DISARMING_VARIABLES, disarming_variables
+from guard.client.variables import DISARMING_VARIABLES, disarming_variables, resolve_alias
 from guard.hooks.context import PROBE_VARIABLE, RUN_VARIABLE
 from guard.hooks.probe import witness_path
 from guard.hooks.registration import Registration, direct_launcher, is_ours
@@ -72,11 +73,18 @@ class Arming:
     @property
     def asked_model(self) -> str | None:
         """As far as it is known before the client starts. A resumed session and an agent bring their own."""
-        if self.command.has("--model") or any(map(self.command.has, ("--resume", "--continue", "--agent"))):
-            return self.command.value("--model")
-        layers = self.layers[::-1]
-        named = [*(table(layer, "env").get("ANTHROPIC_MODEL") for layer in layers), os.environ.get("ANTHROPIC_MODEL")]
-        return next((str(model) for model in (*named, *(layer.get("model") for layer in layers)) if model), None)
+        named = [self.command.value("--model")]
+        if not any(map(self.command.has, ("--resume", "--continue", "--agent"))):
+            named += [self._variables.get("ANTHROPIC_MODEL"), *(layer.get("model") for layer in self.layers[::-1])]
+        return next((self.resolve(str(model)) for model in named if model), None)
+
+    def resolve(self, model: str) -> str:
+        return resolve_alias(model, self._variables)
+
+    @property
+    def _variables(self) -> dict[str, Any]:
+        """As the client will have them."""
+        return dict(os.environ) | {name: value for layer in self.layers for name, value in table(layer, "env").items()}
 
     def arm(self, command: Command) -> Command:
         return command.with_options({"--settings": self._argument(self.settings, "settings.json")})
@@ -98,7 +106,7 @@ class Arming:
     def _refuse_to_wake_hooks(self) -> None:
         """The guard overrides a setting that turns hooks off, but not if the user's own would come on with it."""
         disabled = next((layer["disableAllHooks"] for layer in self.layers[::-1] if "disableAllHooks" in layer), False)
-        variables = disarming_variables({key: on for layer in self.layers for key, on in table(layer, "env").items()})
+        variables = disarming_variables(self._variables)
         causes = (
             ["disableAllHooks"] if disabled else [name for name in variables if "hooks" in DISARMING_VARIABLES[name]]
         )

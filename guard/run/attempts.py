@@ -11,15 +11,14 @@ from guard.base.files import read_bytes
 from guard.client.command import Command
 from guard.evidence.activity import Activity, descends
 from guard.evidence.ledger import Ledger
-from guard.evidence.scan import scan
-from guard.hooks.session import ANSWER_DEADLINE
+from guard.evidence.scan import ANSWER_DEADLINE, scan
 from guard.policy.rules import Policy
 from guard.records.state import StateDir
 from guard.records.verdict import BELOW_FLOOR
 from guard.run.arming import Arming
 from guard.run.output import Relay, StreamRelay
 from guard.run.process import Supervisor
-from guard.run.recovery import NoRecoveryError, Retry, plan_retry, remapped_alias, rewind_if_halted
+from guard.run.recovery import NoRecoveryError, Retry, plan_retry, rewind_if_halted
 
 _LONGEST_WAIT = 3600.0
 
@@ -56,6 +55,7 @@ class Attempts:
         return f"the client exited with status {self.status}" if self.status else None
 
     def run(self, arming: Arming) -> None:
+        self.relay.hides_hooks = not arming.has_own_hooks
         command = self._preflight(arming)
         if command is None:
             if not self.policy.enforcing:
@@ -75,8 +75,8 @@ class Attempts:
         def stop() -> None:
             self.supervisor.stop(signal.SIGTERM)
 
-        if not streams or not self.policy.enforcing:
-            live = not self.policy.enforcing and (streams or not job.output)
+        if not streams:
+            live = not self.policy.enforcing and not job.output
             return Relay(live=live, to_file=bool(job.output), on_broken_pipe=stop)
         # A host that streams its input waits for each result, so a rejection can't be held back for a retry.
         may_retry = bool(job.retries) and job.command.value("--input-format") != "stream-json"
@@ -86,7 +86,7 @@ class Attempts:
         """The command to run, or None if it would run unguarded or on a model that can't qualify."""
         command, policy = self.job.command, self.policy
         model = command.value("--model") or ""
-        refusal = policy.refusal_of_request(model) and policy.refusal_of_request(remapped_alias(model) or model)
+        refusal = policy.refusal_of_request(model) and policy.refusal_of_request(arming.resolve(model))
         try:
             if refusal and policy.enforcing:
                 raise NoRecoveryError(f"--model: {refusal}{policy.remedy(model)}")
@@ -125,7 +125,7 @@ class Attempts:
         if self._retry and self.supervisor.stopped_by:
             return False
         if self._retry:
-            self._start_over(self._retry)
+            self._start_over(self._retry, arming)
             self._attempt(arming.arm(self._retry.command), self._retry.feed)
         else:
             self._attempt(arming.arm(command))
@@ -133,7 +133,7 @@ class Attempts:
         if not ledger.fault or self.supervisor.stopped_by:
             return False
         try:
-            self._retry = plan_retry(command, ledger, self.policy)
+            self._retry = plan_retry(command, ledger, self.policy, arming.resolve(command.value("--model") or ""))
         except NoRecoveryError as error:
             self.notes += [f"not retried: {error}", *filter(None, [error.detail])]
             return False
@@ -156,20 +156,20 @@ class Attempts:
             retry_error_callback=lambda _: self.notes.append("no retries are left"),
         )(attempt)
 
-    def _start_over(self, retry: Retry) -> None:
+    def _start_over(self, retry: Retry, arming: Arming) -> None:
         self.relay.start_over()
-        number, model = retry.rewind.origin["number"], retry.command.value("--model")
+        number, model = retry.first_dropped, retry.command.value("--model")
         with Ledger.open(self.folder) as ledger:
             dropped = sum(descends(response, number) for response in Activity(self.folder).kept)
             ledger.note("rewind", number=number)
-            ledger.start_over(model)
+            ledger.start_over(model and arming.resolve(model))
             shown = model and self.policy.recorded(model)
             self._log(ledger, "retry", attempt=self._count + 1, model=shown, discarded=dropped)
 
     def _objection(self, response_id: str | None) -> str | None:
         """The verdict so far, once the transcript holds the response that a result delivers."""
         deadline = time.monotonic() + ANSWER_DEADLINE
-        while True:
+        while self.policy.enforcing:
             with Ledger.open(self.folder) as ledger:
                 scan(ledger, self.policy)
                 ledger.flush()
@@ -179,8 +179,9 @@ class Attempts:
                 if ledger.fault:
                     return f"{ledger.fault['verdict']}: {ledger.fault['reason']}"
             if judged:
-                return None
+                break
             time.sleep(0.01)
+        return None
 
     @staticmethod
     def _log(ledger: Ledger, event: str, **fields: object) -> None:

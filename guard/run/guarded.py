@@ -58,7 +58,7 @@ def _open_ledger(job: Job, run_id: str, arming: Arming) -> Ledger:
     state, policy = job.state, job.policy
     ledger = Ledger(state, arming.folder)
     ledger.run_id = ledger.lock = run_id
-    ledger.wrapped, ledger.has_own_hooks, ledger.enforcing = True, arming.has_own_hooks, policy.enforcing
+    ledger.wrapped, ledger.has_own_writers, ledger.enforcing = True, arming.has_own_hooks, policy.enforcing
     ledger.asked = arming.asked_model
     ledger.pipeline, ledger.cwd = policy.pipeline, os.path.realpath(os.getcwd())
     artifacts.watch(ledger, policy)
@@ -66,6 +66,8 @@ def _open_ledger(job: Job, run_id: str, arming: Arming) -> Ledger:
         ledger.literals.append(job.output)
     for path in ledger.literals:
         artifacts.check_literal(path)
+    if (ledger.cwd + "/").startswith(os.path.realpath(state.path) + "/"):
+        raise UsageError(f"the agent may not write in the state folder, and {state.path} holds its work. Name another.")
     state.create()
     try:
         lock(f"{state.locks}/{run_id}")  # held until this process ends, however it ends
@@ -107,6 +109,8 @@ def _release(job: Job, attempts: Attempts, outcome: Outcome) -> None:
     relay = attempts.relay
     relay.finish(approved=outcome.verdict == APPROVED)
     if not job.policy.enforcing:
+        if attempts.failure and relay.withheld:  # with --output, which a failure leaves as it was
+            relay.pass_on(bytes(relay.withheld))
         status = attempts.status or 0
         outcome.status = status if status >= 0 else 128 - status
         return

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 
 from guard.base.codec import dumps, object_in
-from guard.client.stream import answered_response, is_result, rejected_result
+from guard.client.stream import answered_response, is_result, rejected_result, reports_start_hook
 
 
 def write_all(descriptor: int, data: bytes) -> None:
@@ -19,6 +19,7 @@ class Relay:
         self.live = live
         self.to_file = to_file
         self.on_broken_pipe = on_broken_pipe
+        self.hides_hooks = False  # the stream's reports of hooks, when they can only be ours
         self.collected = bytearray()
         self.withheld = bytearray()
 
@@ -45,7 +46,7 @@ class Relay:
 
     def finish(self, *, approved: bool) -> None:
         """The run is sealed."""
-        if not approved:
+        if not approved and not self.live:
             self.withheld += self.collected
         elif not self.live and not self.to_file:
             self.pass_on(bytes(self.collected))
@@ -80,6 +81,8 @@ class StreamRelay(Relay):
         message = object_in(line)
         if message is None and b'"result"' in line:  # cut short, and perhaps an answer
             self.withheld += line
+            return
+        if message and self.hides_hooks and reports_start_hook(message):
             return
         self._last_response = answered_response(message or {}) or self._last_response
         if message and is_result(message):

@@ -1,21 +1,30 @@
 """Going on after a halt: whether it can help, and with which command."""
 
+from __future__ import annotations
+
 import os
 from dataclasses import dataclass
+from itertools import takewhile
+from typing import TYPE_CHECKING
 
 from guard.client.command import Command
 from guard.client.folders import find_transcript
-from guard.client.history import branch, latest_session, project_folder
+from guard.client.history import branch, is_compaction, latest_session, project_folder
 from guard.client.stream import prompt_line
 from guard.client.transcript import REFUSAL
 from guard.evidence.activity import Activity
+from guard.evidence.halts import pending_rewind
 from guard.evidence.ledger import Ledger
-from guard.evidence.rewind import Rewind, pending_rewind, plan_rewind
+from guard.evidence.rewind import Rewind, plan_rewind
 from guard.policy.rules import Policy
-from guard.records.journal import Record
 from guard.records.state import StateDir
 from guard.records.verdict import BELOW_FLOOR
 
+if TYPE_CHECKING:
+    from guard.evidence.ledger import Origin
+
+_START_ANEW = "Start a new conversation"
+_READ_ONCE = ("/dev/fd/", "/proc/self/fd/", "/dev/stdin")
 _CARRY_ON = "The last attempt was interrupted. Continue the task from here, and do not repeat what is already done."
 # The client refuses these beside --resume-session-at, or they would start another conversation.
 _CHOOSE_A_SESSION = ("--continue", "--resume", "--resume-session-at", "--from-pr", "--teleport")
@@ -33,40 +42,41 @@ class NoRecoveryError(Exception):
 class Retry:
     command: Command
     feed: bytes
-    rewind: Rewind
+    first_dropped: int  # the number of a response in the main conversation
 
 
-def plan_retry(command: Command, ledger: Ledger, policy: Policy) -> Retry:
+def plan_retry(command: Command, ledger: Ledger, policy: Policy, asked: str | None) -> Retry:
+    """`asked` is the model that the command resolves to, if that is known."""
+    assert ledger.fault
+    if ledger.proof_lost:
+        raise NoRecoveryError("evidence is missing or damaged, which waiting would not cure")
     activity = Activity(ledger.folder)
     rewind = plan_rewind(ledger, policy, activity)
-    assert ledger.fault
-    if rewind is None:
-        raise NoRecoveryError("waiting would not cure this")
+    origin = _origin(rewind)
     if ledger.fault["verdict"] == BELOW_FLOOR:
-        _check_curable(command, policy, activity)
-    if any(after >= rewind.origin["number"] for after in activity.prompts_after):
+        _check_curable(command, policy, activity, asked)
+    if any(after >= origin["number"] for after in activity.prompts_after):
         raise NoRecoveryError("later prompts followed the halt, and they can't be sent again")
+    if any(word.startswith(_READ_ONCE) for word in command.words):
+        raise NoRecoveryError("an argument is a pipe, like <(...), which can't be read again. Use a file")
     if ledger.fault["verdict"] == BELOW_FLOOR or rewind.model:
         command = _on_approved_model(command, rewind, policy)
-    command = _rewound(command, rewind, rewind.origin["session"]).without("--fork-session", "--session-id")
+    command = _rewound(command, rewind, origin["session"], ledger.sessions[origin["session"]]["path"])
+    command = command.without("--fork-session", "--session-id")
     if command.value("--input-format") == "stream-json":
-        return Retry(command, prompt_line(_CARRY_ON), rewind)
-    return Retry(command.with_prompt(_CARRY_ON), b"", rewind)
+        return Retry(command, prompt_line(_CARRY_ON), origin["number"])
+    return Retry(command.with_prompt(_CARRY_ON), b"", origin["number"])
 
 
-def _check_curable(command: Command, policy: Policy, activity: Activity) -> None:
-    since_retry: list[Record] = []
-    for record in activity.records:
-        since_retry = [] if record["event"] == "retry" else [*since_retry, record]
-    if any(record.get("cause") == REFUSAL for record in since_retry):
+def _check_curable(command: Command, policy: Policy, activity: Activity, asked: str | None) -> None:
+    last_attempt = list(takewhile(lambda record: record["event"] != "retry", reversed(activity.records)))
+    if any(record.get("cause") == REFUSAL for record in last_attempt):
         raise NoRecoveryError("a safeguard refused the request, and would refuse it again")
-    model = command.value("--model") or ""
-    if (remapped := remapped_alias(model)) and policy.refusal_of_request(remapped):
-        raise NoRecoveryError(f"a variable maps --model {model} to {policy.recorded(remapped)}")
-
-
-def remapped_alias(model: str) -> str | None:
-    return os.environ.get(f"ANTHROPIC_DEFAULT_{model.upper().removesuffix('[1M]')}_MODEL")
+    if asked and policy.refusal_of_request(asked):
+        raise NoRecoveryError(f"the configuration maps the model asked for to {policy.recorded(asked)}")
+    # 2.1.251 shows no switch when an alias falls back within its own family.
+    if not command.has("--fallback-model") and not any(record["event"] == "switch" for record in last_attempt):
+        raise NoRecoveryError("the run began on that model, and would again. Give the client a stronger --model")
 
 
 def rewind_if_halted(command: Command, policy: Policy, state: StateDir) -> tuple[Command, Rewind | None]:
@@ -77,9 +87,15 @@ def rewind_if_halted(command: Command, policy: Policy, state: StateDir) -> tuple
     hint = session if session.endswith(".jsonl") else f"{project_folder(os.getcwd())}/{session}.jsonl"
     path = find_transcript(session, hint)
     rewind = pending_rewind(state, branch(path, command.value("--resume-session-at"))) if path else None
-    if rewind is None:
+    if path is None or rewind is None:
         return command, None
-    return _rewound(_on_approved_model(command, rewind, policy), rewind, session), rewind
+    return _on_approved_model(_rewound(command, rewind, session, path), rewind, policy), rewind
+
+
+def _origin(rewind: Rewind) -> Origin:
+    if rewind.origin is None:
+        raise NoRecoveryError(f"the weak work came from a forked command or an earlier turn. {_START_ANEW}")
+    return rewind.origin
 
 
 def _on_approved_model(command: Command, rewind: Rewind, policy: Policy) -> Command:
@@ -91,16 +107,18 @@ def _on_approved_model(command: Command, rewind: Rewind, policy: Policy) -> Comm
     return command.with_options({"--model": rewind.model})
 
 
-def _rewound(command: Command, rewind: Rewind, session: str) -> Command:
+def _rewound(command: Command, rewind: Rewind, session: str, path: str) -> Command:
+    origin = _origin(rewind)
     if rewind.forgotten:
         raise NoRecoveryError(
-            "a rewind would forget calls that went through, so they might be made twice. Start a new conversation",
+            f"a rewind would forget calls that went through, so they might be made twice. {_START_ANEW}",
             f"a rewind would forget: {', '.join(rewind.forgotten)}",
         )
     options = {"--resume": session}
-    if rewind.origin["parent"]:
-        options["--resume-session-at"] = rewind.origin["parent"]
-    elif rewind.origin["uuid"]:
-        raise NoRecoveryError("the transcript shows no line to rewind to")
+    if origin["uuid"]:  # else the stream was lost, and left nothing to drop
+        dropped = takewhile(lambda line: line.get("uuid") != origin["uuid"], branch(path))
+        if not origin["parent"] or any(map(is_compaction, dropped)):
+            raise NoRecoveryError(f"the conversation was compacted after the weak response. {_START_ANEW}")
+        options["--resume-session-at"] = origin["parent"]
     # The session knows its worktree, and a second --worktree would make another.
     return command.without(*_CHOOSE_A_SESSION, "--worktree").with_options(options)

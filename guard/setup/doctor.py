@@ -170,15 +170,19 @@ class Doctor:
 
 
 def _available_models(policy: Policy) -> list[str]:
-    """The allowlist takes names, not a minimum, so each floor is spelled out for the stronger families."""
+    """The allowlist takes names and their prefixes, not a minimum, so each floor is spelled out to the next major."""
     floors = policy.floor + [name for rule in policy.agents.values() for name in rule["floor"]]
-    models = [
-        Model(family, floor.version)
-        for floor in filter(None, map(policy.model, floors))
-        for family in RANK
-        if Model(family, floor.version).meets(floor)
-    ]
+    models = [model for floor in filter(None, map(policy.model, floors)) for model in _at_least(floor)]
     models += filter(None, map(policy.model, policy.allow))
     denied = list(filter(None, map(policy.model, policy.deny)))
     kept = [model for model in models if not any(map(model.is_covered_by, denied))]
     return list(dict.fromkeys(model.canonical if model.version else model.family for model in kept))
+
+
+def _at_least(floor: Model) -> list[Model]:
+    families = [family for family in RANK if Model(family, None).family_meets(floor)]
+    if floor.version is None:
+        return [Model(family, None) for family in families]
+    major, minor = floor.version
+    versions = [(major, later) for later in range(minor, max(10, minor + 1))] if minor else [(major, 0)]
+    return [Model(family, version) for family in families for version in [*versions, (major + 1, 0)]]

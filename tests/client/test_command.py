@@ -17,6 +17,7 @@ def parse(line):
         ("claude 'ask claude' -p", "claude"),
         ("timeout -s TERM 1h /opt/claude-2.1 -p x", "timeout -s TERM 1h /opt/claude-2.1"),
         ("npx @anthropic-ai/claude-code@latest -p x", "npx @anthropic-ai/claude-code@latest"),
+        ("flock /tmp/claude.lock /opt/claude -p x", "flock /tmp/claude.lock /opt/claude"),
         ("./wrapper --model claude-opus-5 -p x", "./wrapper"),
     ],
 )

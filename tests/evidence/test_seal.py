@@ -189,3 +189,14 @@ def test_a_weak_call_that_got_past_the_gate_taints_the_file(session):
     session.stop()
     make(Session(session.root), kind="Edit", content="polished")
     assert (verdict(session), session.journal("call")[0]["model"]) == ("below_floor", WEAK)
+
+
+def test_weak_bytes_that_a_shell_brings_back_stay_weak(session):
+    session.configure('mode = "observe"')
+    make(session, WEAK, content="weak")
+    session.configure()
+    (session.work / "draft.md").unlink()
+    make(session, kind="Bash", content="weak")
+    assert verdict(session) == "below_floor"
+    make(session, content="weak")
+    assert verdict(session) == "approved"

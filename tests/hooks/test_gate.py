@@ -247,3 +247,20 @@ def test_a_transcript_cut_at_any_byte_never_approves_a_weak_call(tmp_path_factor
     whole = session.path.read_bytes()
     session.path.write_bytes(whole[: round(share * len(whole))])
     assert halted(session.gate(weak))
+
+
+def test_a_rewind_does_not_clear_the_subagent_that_went_weak(session):
+    child = session.begin().subagent("a1", "worker")
+    child.respond(WEAK, text("weak"))
+    assert halted(session.act())
+    session.leaf = None
+    assert session.begin().act().returncode == 0
+    child.respond(FLOOR, text("as I said"))
+    assert halted(session.act())
+
+
+def test_a_refusal_names_no_account(session):
+    arn = "arn:aws:bedrock:us-east-2:123456789012:application-inference-profile/prod"
+    session.configure(f'[names]\n"{arn}" = "{FLOOR}"', floor=arn)
+    assert refused(session.begin().gate(tool("Agent", model="haiku")))
+    assert "123456789012" not in str(session.sidecar("denial"))

@@ -80,3 +80,12 @@ def test_several_processes_and_passes_give_the_same_totals(session, monkeypatch)
     policy, sizes = Policy(floor=[FLOOR]), auditing.find_transcripts([str(session.path.parent)], None)
     sessions = auditing.judge_sessions(list(auditing.read_transcripts(sizes, policy, None)), policy)
     assert sum(each.responses[FLOOR] for each in sessions) == 70
+
+
+@pytest.mark.parametrize(("was_refused", "status"), [(True, 0), (False, 3)])
+def test_a_cheaper_agent_may_not_have_written(session, was_refused, status):
+    session.configure('[agents]\nlinks = "haiku"')
+    child, call = session.subagent("a1", "links"), session.write_call()
+    child.respond(WEAK, call)
+    child.result(call, is_error=was_refused)
+    assert audit(session)[0] == status

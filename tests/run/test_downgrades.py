@@ -131,3 +131,12 @@ def test_a_transcript_spoiled_at_the_end_is_unverified(job, spoil):
     job.put(".claude/settings.json", {"hooks": {"SessionEnd": [{"hooks": [hook]}]}})
     done = job.run(*ON_FLOOR)
     assert (done.returncode, done.stdout, job.verify()) == (4, "", 4)
+
+
+def test_a_cheaper_agents_answer_is_not_handed_in_by_a_command_that_forks(job):
+    job.put("model-floor.toml", '[agents]\nlinks = "haiku"')
+    job.put(".claude/agents/links.md", "---\nname: links\ndescription: d\nmodel: haiku\n---\nCheck.\n")
+    job.forking_skill("agent: links\n")
+    job.script = in_turn()
+    done = job.run("/draft", "--model", FLOOR, options=("--output", "draft.md"))
+    assert (done.returncode, job.draft.exists()) == (3, False)

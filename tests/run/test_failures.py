@@ -21,6 +21,7 @@ OBSERVE = ("--mode", "observe")
         (("--config", "missing.toml"), "missing.toml"),
         (("--floor", "opsu"), "opsu"),
         (("--floor", FLOOR, "--state-dir", "/dev/null/state"), "state folder"),
+        (("--floor", FLOOR, "--state-dir", "."), "holds its work"),
         (("--floor", FLOOR, "--artifact", "."), "not a regular file"),
         (("--floor", FLOOR, "--artifact", "linked.md"), "linked.md.models.jsonl"),
     ],

@@ -98,7 +98,7 @@ def test_parallel_subagents(job, background):
 
 
 def test_a_skill_that_forks(job):
-    job.put(".claude/skills/draft/SKILL.md", "---\nname: draft\ndescription: d\ncontext: fork\n---\nwrite it\n")
+    job.forking_skill()
     assert_approved(job, job.run("/draft", "--model", FLOOR))
 
 
@@ -158,3 +158,32 @@ def test_a_call_deferred_by_another_hook_runs_after_a_resume(job):
 def test_the_built_in_allowlist_is_no_obstacle(job):
     job.put(".claude/settings.json", {"availableModels": [FLOOR]})
     assert_approved(job, job.run(*ON_FLOOR))
+
+
+def test_a_compaction_in_a_session_with_an_agent(job):
+    job.put(".claude/agents/writer.md", "---\nname: writer\ndescription: d\n---\nYou write.\n")
+    assert_approved(job, job.converse(["write", "/compact", "again"], "--model", FLOOR, "--agent", "writer"))
+
+
+def test_an_alias_that_the_settings_map_to_a_strong_model(job):
+    job.put(".claude/settings.json", {"env": {"ANTHROPIC_DEFAULT_SONNET_MODEL": FLOOR}})
+    assert_approved(job, job.run("write", "--model", "sonnet"))
+
+
+def test_a_stream_that_breaks_off_after_its_last_text(job):
+    job.script = in_turn(job.writing(), Answer([text("final")], complete=False))
+    assert_approved(job, job.run(*ON_FLOOR))
+
+
+def test_the_stream_has_the_lines_that_it_has_unguarded(job):
+    arguments = (*ON_FLOOR, "--output-format", "stream-json", "--verbose")
+    job.script = lambda _: Answer([text("done")])
+    both = job.call(job.claude(*arguments)), job.run(*arguments, policy=("--floor", FLOOR))
+    bare, guarded = ([json.loads(line)["type"] for line in done.stdout.splitlines()] for done in both)
+    assert guarded == bare
+
+
+def test_the_agent_makes_the_artifacts_folder_itself(job):
+    job.script = in_turn(Answer([tool("Bash", command="mkdir site && echo x >site/draft.md")]))
+    done = job.run(*ON_FLOOR, "--allowedTools", "Bash", policy=("--floor", FLOOR, "--artifact", "site/draft.md"))
+    assert (done.returncode, job.verify("site/draft.md")) == (0, 0)

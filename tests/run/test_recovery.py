@@ -108,3 +108,39 @@ def test_resuming_a_halted_conversation_rewinds_it(job, how):
     job.script = in_turn(Answer([tool("Write", file_path="notes.md", content="more")]))
     assert job.run("and more", "--continue").returncode == 0
     assert len(job.sidecar("rewind")) == 1
+
+
+def test_a_swap_in_a_background_agent(job):
+    job.script = job.delegating(weak_once(job), run_in_background=True)
+    done = job.run("DELEGATE", "--model", FLOOR, options=RETRY)
+    assert (done.returncode, job.verify(), job.author()) == (0, 0, FLOOR), done.stderr
+
+
+def test_a_halt_in_a_command_that_forks_cannot_be_resumed(job):
+    job.forking_skill()
+    job.script = in_turn(Answer([text(signed(WEAK))], WEAK), then=job.write_draft)
+    assert job.run("/draft", "--model", FLOOR, options=RETRY).returncode == 3
+    assert (job.run("file it", "--continue", "--model", FLOOR).returncode, job.api.served) == (3, [WEAK])
+
+
+def test_a_retry_does_not_make_up_for_damaged_evidence(job):
+    def damage_then_swap(request):
+        with next(job.home.glob(".claude/projects/*/*.jsonl")).open("a") as transcript:
+            transcript.write("junk\n")
+        return Answer([text("done")], WEAK)
+
+    job.script = in_turn(job.writing(), then=damage_then_swap)
+    done = job.run(*ON_FLOOR, options=RETRY)
+    assert (done.returncode, "damaged" in done.stderr, job.sidecar("retry")) == (3, True, [])
+
+
+def test_a_retry_that_gets_no_response_is_not_approved(job):
+    reject = {"type": "command", "command": "grep -q THE-TASK || exit 2"}
+    job.put(".claude/settings.json", {"hooks": {"UserPromptSubmit": [{"hooks": [reject]}]}})
+    job.script = in_turn(job.writing(), Answer([text("done")], WEAK))
+    assert job.run(*ON_FLOOR, options=RETRY).returncode == 1
+
+
+def test_a_run_that_began_on_a_weak_model_is_not_retried(job):
+    done = job.run("write", "--model", "opusplan", options=RETRY)
+    assert (done.returncode, "began on that model" in done.stderr, job.sidecar("retry")) == (3, True, [])

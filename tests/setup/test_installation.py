@@ -123,3 +123,36 @@ def test_a_session_that_is_killed_counts_as_unverified(job):
     os.kill(client.pid, signal.SIGKILL)
     client.wait()
     wait_until(counted)
+
+
+@pytest.mark.parametrize("guarded", [True, False], ids=["refused", "unguarded"])
+def test_a_compaction_does_not_erase_a_halt(job, guarded):
+    job.guard("install", *POLICY)
+    job.script = in_turn(Answer([text("hi")]), Answer([text("hi")]), Answer([text("weak")], WEAK))
+    job.converse(["a", "b", "c"], "--model", FLOOR, guarded=False)
+    job.call(job.claude("/compact", "--continue", *([] if guarded else ["--setting-sources", ""])))
+    assert ("compact_boundary" in next(job.home.glob(".claude/projects/*/*.jsonl")).read_text()) != guarded
+    job.script = job.write_draft
+    job.call(job.claude(*ON_FLOOR, "--continue"))
+    assert (job.author(), job.verdicts()[-1]) == (None, "below_floor")
+
+
+def test_background_work_belongs_to_its_prompts_run(job):
+    job.guard("install", *POLICY)
+    slow = in_turn(Answer(job.writing().blocks, pause=1))
+    job.script = job.delegating(slow, run_in_background=True)
+    job.call(job.claude("DELEGATE", "--model", FLOOR))
+    assert (job.verify(), set(job.verdicts()), len(job.journal("start"))) == (0, {"approved"}, 1)
+
+
+def test_a_stop_hook_that_formats_the_draft_is_part_of_the_run(job):
+    format_it = {"type": "command", "command": "sleep 1; echo >>draft.md"}
+    job.put(".claude/settings.json", {"hooks": {"Stop": [{"hooks": [format_it]}]}})
+    job.guard("install", *POLICY)
+    job.call(job.claude(*ON_FLOOR))
+    assert job.verify() == 0
+
+
+def test_run_seals_the_artifacts_of_an_installed_policy_too(job):
+    job.guard("install", *POLICY)
+    assert (job.run(*ON_FLOOR, policy=("--floor", FLOOR)).returncode, job.verify()) == (0, 0)

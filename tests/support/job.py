@@ -58,6 +58,11 @@ class Job(Stage, Records):
     def last_session(self):
         return max(self.home.glob(".claude/projects/*/*.jsonl"), key=lambda path: path.stat().st_mtime).stem
 
+    def forking_skill(self, more=""):
+        self.put(
+            ".claude/skills/draft/SKILL.md", f"---\nname: draft\ndescription: d\ncontext: fork\n{more}---\nwrite\n"
+        )
+
     def writing(self, name="draft.md", model=FLOOR, **overrides):
         return Answer([tool("Write", file_path=str(self.work / name), content=signed(model)) | overrides], model)
 
@@ -77,11 +82,12 @@ class Job(Stage, Records):
     def delegating(self, child=None, **agent):
         """A parent, prompted with DELEGATE, that hands the work to a subagent."""
         call = {"description": "draft", "prompt": "write it", "subagent_type": "general-purpose"}
+        call["run_in_background"] = False
 
         def script(request):
             if not request.mentions("DELEGATE"):
                 return (child or self.write_draft)(request)
-            return Answer([text("done") if request.results else tool("Agent", **call | agent, run_in_background=False)])
+            return Answer([text("done") if request.results else tool("Agent", **call | agent)])
 
         return script
 
