@@ -14,13 +14,12 @@ from guard.evidence.authorship import CONTESTED, Change, changes
 from guard.evidence.halts import review_history
 from guard.evidence.rivals import hand_over
 from guard.records import journal, sidecar
-from guard.records.verdict import APPROVED, FAILED, UNVERIFIED, worst
+from guard.records.verdict import APPROVED, FAILED, UNVERIFIED, Judgement, worst
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from guard.evidence.ledger import Ledger
     from guard.policy.rules import Policy
-    from guard.records.verdict import Verdict
 
 
 class Output:
@@ -31,19 +30,13 @@ class Output:
         self.content = content
 
 
-class Seal:
+class Seal(Judgement):
     def __init__(self, ledger: Ledger, policy: Policy) -> None:
         self._ledger = ledger
         self._policy = policy
-        self.verdict: Verdict = APPROVED
-        self.reason: str | None = None
         self.activity = Activity(ledger.folder)
         self.doubts: list[str] = []  # about single files, where the run itself is not in doubt
         self.output_written = False
-
-    def lower(self, verdict: Verdict, reason: str) -> None:
-        if worst(self.verdict, verdict) != self.verdict:
-            self.verdict, self.reason = verdict, reason
 
     def shown(self, path: str) -> str:
         """Never absolute."""

@@ -69,6 +69,15 @@ class Hook:
         self.host = None if run else self._find_host()
         self.wrapper = f"{options.state.active}/{run}" if run else self.host
 
+    @property
+    def client_is_running(self) -> bool:
+        """False too if the client did not say which process it is."""
+        try:
+            os.kill(int(self.client_pid or ""), 0)
+        except (OSError, ValueError, OverflowError):
+            return False
+        return True
+
     def _find_host(self) -> str | None:
         """Not a `run` that is only further up: a client started from the agent's shell inherits the variable."""
         folder = os.environ.get(RUN_VARIABLE)
@@ -85,7 +94,10 @@ class Hook:
             raise EvidenceError("the `model-floor run` that started this client has died")
         ledger = Ledger.open(folder)
         if self.host:
-            self.options.state.create()  # for the snapshot of its policy
+            try:
+                self.options.state.create()
+            except UsageError:
+                pass  # only the snapshot of its policy would go there
         else:
             ledger.client_pid = self.client_pid
         return ledger

@@ -46,14 +46,14 @@ class Gate:
         self.doubted: dict[str, float] = {}
 
     def decide(self) -> Reply:
-        parent = os.getppid()
+        callers = os.getppid(), self.hook.client_is_running
         while True:
             with self.hook.ledger() as ledger:
                 if reply := self._step(ledger):
                     return reply
                 thread = ledger.threads.get((self.payload.session, self.payload.agent_id))
             self._wait_for_growth(thread.cursor[0] if thread else -1)
-            if os.getppid() != parent:
+            if (os.getppid(), self.hook.client_is_running) != callers:
                 return Reply(2)  # the client has cancelled the call, or is gone
 
     def _step(self, ledger: Ledger) -> Reply | None:

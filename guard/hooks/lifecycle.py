@@ -22,7 +22,7 @@ def set_up(ledger: Ledger, hook: Hook) -> None:
     """A new ledger."""
     ledger.cwd = os.path.realpath(hook.options.flags.folder)
     _adopt_policy(ledger, hook)
-    if hook.client_pid and hook.client_pid.isdigit() and _is_running(int(hook.client_pid)):
+    if hook.client_pid and hook.client_is_running:
         model = _model_flag(hook.client_pid)
         ledger.asked = model and resolve_alias(model, os.environ)
         _start_keeper(ledger, hook.client_pid)
@@ -46,14 +46,6 @@ def _model_flag(pid: str) -> str | None:
     from guard.client.command import Command
 
     return Command.of_client(os.fsdecode(read_bytes(path)).split("\0")).value("--model")
-
-
-def _is_running(pid: int) -> bool:
-    try:
-        os.kill(pid, 0)
-    except OSError:
-        return False
-    return True
 
 
 def _adopt_policy(ledger: Ledger, hook: Hook) -> None:

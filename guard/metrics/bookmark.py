@@ -8,7 +8,7 @@ import structlog
 from guard.base.codec import digest
 from guard.base.errors import describe
 from guard.base.files import read_bytes, replace_file
-from guard.records.ledger import Ledger
+from guard.records.counted import Counted
 
 log = structlog.get_logger()
 
@@ -18,25 +18,25 @@ class Bookmark:
 
     def __init__(self, cache_dir: str, journal_folder: str) -> None:
         self._path = f"{cache_dir}/{digest(journal_folder)[:32]}.json"
-        self._ledger = Ledger()
+        self._counted = Counted()
         self._stored = b""
         self._is_saved = True
 
-    def load(self) -> Ledger:
+    def load(self) -> Counted:
         try:
             stored = read_bytes(self._path)
             if stored != self._stored and self._is_saved:
-                self._ledger, self._stored = msgspec.json.decode(stored, type=Ledger), stored
+                self._counted, self._stored = msgspec.json.decode(stored, type=Counted), stored
         except (OSError, ValueError):
             pass
-        return self._ledger
+        return self._counted
 
-    def save(self, ledger: Ledger) -> None:
-        if ledger == self._ledger:
+    def save(self, counted: Counted) -> None:
+        if counted == self._counted:
             return
-        self._ledger = ledger
+        self._counted = counted
         try:
-            self._stored = msgspec.json.encode(ledger)
+            self._stored = msgspec.json.encode(counted)
             os.makedirs(os.path.dirname(self._path), 0o700, exist_ok=True)
             replace_file(self._path, self._stored, mode=0o600)
             self._is_saved = True

@@ -9,7 +9,7 @@ from guard.base.errors import describe
 from guard.base.files import is_locked
 from guard.metrics.bookmark import Bookmark
 from guard.metrics.reading import Unreadable, catch_up
-from guard.records.ledger import PRUNED, Ledger
+from guard.records.counted import PRUNED, Counted
 from guard.records.state import StateDir
 from guard.records.tally import Tally
 
@@ -28,28 +28,28 @@ class Follower:
     def refresh(self) -> None:
         known = self._bookmark.load()
         try:
-            ledger, unreadable = self._read(known)
+            counted, unreadable = self._read(known)
         except OSError as error:
-            ledger, unreadable = known, {".": describe(error)}
-        self._bookmark.save(ledger)  # before anyone sees it, so that a restart takes nothing back
+            counted, unreadable = known, {".": describe(error)}
+        self._bookmark.save(counted)  # before anyone sees it, so that a restart takes nothing back
         for name in unreadable.keys() - self.unreadable.keys():
             log.warning("unreadable", folder=self._folder, name=name, cause=unreadable[name])
-        if damaged := ledger.tally.totals.get("damaged", 0) - known.tally.totals.get("damaged", 0):
+        if damaged := counted.tally.totals.get("damaged", 0) - known.tally.totals.get("damaged", 0):
             log.warning("skipped damaged records", folder=self._folder, count=damaged)
-        self.tally, self.unreadable = ledger.tally, unreadable
+        self.tally, self.unreadable = counted.tally, unreadable
 
-    def _read(self, known: Ledger) -> tuple[Ledger, Unreadable]:
-        ledger, unreadable = catch_up(self._folder, known)
+    def _read(self, known: Counted) -> tuple[Counted, Unreadable]:
+        counted, unreadable = catch_up(self._folder, known)
         unreadable_locks: Unreadable = {}
-        if released := self._released_runs(ledger.tally, unreadable_locks):
+        if released := self._released_runs(counted.tally, unreadable_locks):
             # A run writes its seal before it lets go of its lock, which may have been since the read above.
-            ledger, unreadable = catch_up(self._folder, ledger)
-            for run_id in released & ledger.tally.open_runs.keys():
-                started = ledger.tally.open_runs[run_id].started
+            counted, unreadable = catch_up(self._folder, counted)
+            for run_id in released & counted.tally.open_runs.keys():
+                started = counted.tally.open_runs[run_id].started
                 if not _may_hide_a_seal(unreadable, started):
                     # A run seen alive has just died. Of any other, only the start is known.
-                    ledger.tally.add_death(run_id, time.time() if run_id in known.tally.open_runs else started)
-        return ledger, unreadable | unreadable_locks
+                    counted.tally.add_death(run_id, time.time() if run_id in known.tally.open_runs else started)
+        return counted, unreadable | unreadable_locks
 
     def _released_runs(self, tally: Tally, unreadable: Unreadable) -> set[str]:
         released = set()

@@ -1,7 +1,7 @@
-"""Moving a journal file's counts into the ledger of pruned files, in steps that are each safe to die after.
+"""Moving a journal file's counts into those of the pruned files, in steps that are each safe to die after.
 
 1. The file gets a name that is never used again, so a new file for the same day can't be taken for it.
-2. The ledger is replaced by one that has its counts, and says how much of that name it covers.
+2. The counted is replaced by one that has its counts, and says how much of that name it covers.
 3. The file is removed.
 """
 
@@ -12,7 +12,7 @@ import os
 import msgspec
 
 from guard.base.files import lock, open_regular, replace_file
-from guard.records.ledger import PRUNED, Rewritten, load_pruned
+from guard.records.counted import PRUNED, Rewritten, load_pruned
 from guard.records.pruning import RETIRED
 
 
@@ -31,7 +31,7 @@ def retire(folder: str, names: list[str], cutoff: float) -> None:
 
 
 def _retire_file(folder: str, name: str, cutoff: float) -> None:
-    ledger = load_pruned(folder)
+    counted = load_pruned(folder)
     with open(open_regular(f"{folder}/{name}", os.O_RDWR | os.O_NOFOLLOW), "rb") as file:
         fcntl.flock(file, fcntl.LOCK_EX)  # an appender that waits for this will find the file gone, and open another
         if not name.endswith(RETIRED):
@@ -40,9 +40,9 @@ def _retire_file(folder: str, name: str, cutoff: float) -> None:
             live, name = name, f"{name}.{os.urandom(8).hex()}{RETIRED}"
             os.rename(f"{folder}/{live}", f"{folder}/{name}")
             _sync(folder)
-        ledger.cursors = {old: cursor for old, cursor in ledger.cursors.items() if os.path.exists(f"{folder}/{old}")}
-        ledger.pruned_bytes += ledger.count(name, file, finished=True)
-        replace_file(f"{folder}/{PRUNED}", msgspec.json.encode(ledger), sync=True)
+        counted.cursors = {old: cursor for old, cursor in counted.cursors.items() if os.path.exists(f"{folder}/{old}")}
+        counted.pruned_bytes += counted.count(name, file, finished=True)
+        replace_file(f"{folder}/{PRUNED}", msgspec.json.encode(counted), sync=True)
         _sync(folder)
         os.unlink(f"{folder}/{name}")
 

@@ -21,3 +21,14 @@ REVIEW_EXIT = {BELOW_FLOOR: 3, UNVERIFIED: 4, FAILED: 4, APPROVED: 0}
 
 def worst(*verdicts: Verdict) -> Verdict:
     return min(verdicts, key=WORST_FIRST.index)
+
+
+class Judgement:
+    """Starts approved, and can only get worse. The first reason for the worst verdict stands."""
+
+    verdict: Verdict = APPROVED
+    reason: str | None = None
+
+    def lower(self, verdict: Verdict, reason: str | None) -> None:
+        if worst(self.verdict, verdict) != self.verdict:
+            self.verdict, self.reason = verdict, reason

@@ -6,11 +6,11 @@ from typing import Literal
 
 import msgspec
 
-from guard.base.errors import EvidenceError, describe
+from guard.base.errors import describe
 from guard.policy.rules import Policy
 from guard.records import sidecar
 from guard.records.journal import FORMAT_VERSION, Record
-from guard.records.verdict import APPROVED, BELOW_FLOOR, UNVERIFIED, worst
+from guard.records.verdict import APPROVED, BELOW_FLOOR, UNVERIFIED, Judgement
 
 Verdict = Literal["below_floor", "unverified", "failed", "approved"]
 
@@ -51,7 +51,7 @@ class FileSeal(msgspec.Struct):
 
 
 @dataclass
-class Finding:
+class Finding(Judgement):
     artifact: str
     verdict: Verdict = APPROVED
     reason: str | None = None
@@ -59,10 +59,6 @@ class Finding:
     seal: FileSeal | None = None  # of the run that last changed the file
     edit_of_unrecorded_text: bool = False
     later_halted_runs: list[str] = field(default_factory=list)
-
-    def lower(self, verdict: Verdict, reason: str | None) -> None:
-        if worst(self.verdict, verdict) != self.verdict:
-            self.verdict, self.reason = verdict, reason
 
 
 @dataclass
@@ -122,7 +118,7 @@ def verify(artifact: str, floor: Sequence[str] = ()) -> Finding:
         for record in sidecar.read(artifact):
             story.read(record)
         finding.sha256 = sidecar.sha256_of(artifact)
-    except (OSError, EvidenceError) as error:
+    except OSError as error:
         finding.lower(UNVERIFIED, describe(error))
         return finding
     finding.later_halted_runs = [seal.run_id for seal in story.later if seal.verdict in (BELOW_FLOOR, UNVERIFIED)]

@@ -66,6 +66,8 @@ def _open_ledger(job: Job, run_id: str, arming: Arming) -> Ledger:
         ledger.literals.append(job.output)
     for path in ledger.literals:
         artifacts.check_literal(path)
+        if os.path.exists(path) and os.path.samestat(os.stat(path), os.fstat(1)):
+            raise UsageError(f"{path} is standard output, which is written after the seal. Use --output in place of >.")
     if (ledger.cwd + "/").startswith(os.path.realpath(state.path) + "/"):
         raise UsageError(f"the agent may not write in the state folder, and {state.path} holds its work. Name another.")
     state.create()

@@ -1,5 +1,6 @@
 import hashlib
 import signal
+import subprocess
 import time
 
 import pytest
@@ -264,3 +265,14 @@ def test_a_refusal_names_no_account(session):
     session.configure(f'[names]\n"{arn}" = "{FLOOR}"', floor=arn)
     assert refused(session.begin().gate(tool("Agent", model="haiku")))
     assert "123456789012" not in str(session.sidecar("denial"))
+
+
+def test_the_gate_stops_waiting_when_the_client_is_gone(session):
+    session.configure(deadline="1h")
+    with subprocess.Popen(["sleep", "60"]) as client:
+        session.env["CLAUDE_PID"] = str(client.pid)
+        session.begin().respond(FLOOR, text("first"))
+        process = session.spawn(session.call_payload(session.write_call()))
+        wait_until(lambda: any(b'"response"' in log.read_bytes() for log in session.state.glob("active/*/log")))
+        client.kill()
+    assert (finish(process).returncode, len(session.journal("start"))) == (2, 1)

@@ -95,6 +95,7 @@ def test_finding_nothing_to_do_imports_nothing_heavy(history, pipeline):
     history.run()
     script = f"""
 import sys
+import guard.base.codec  # every hook has it already
 before = set(sys.modules)
 from guard.records import pruning, state
 pruning.prune(state.StateDir({history.state.path!r}), {pipeline!r}, 500)

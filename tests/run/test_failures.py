@@ -100,3 +100,10 @@ def test_observe_mode_does_not_stop_a_run_that_it_cannot_see(job, options, flags
     job.script = in_turn(Answer([text("answer")]))
     done = job.run(*ON_FLOOR, *flags, options=(*OBSERVE, *options))
     assert (done.returncode, done.stdout, "unverified" in done.stderr) == (0, "answer\n", True)
+
+
+def test_redirecting_the_output_to_an_artifact_points_to_the_option(newest_job):
+    done = newest_job.call(
+        ["sh", "-c", '"$@" >draft.md', "sh", GUARD, "run", *POLICY, "--", *newest_job.claude(*ON_FLOOR)]
+    )
+    assert (done.returncode, "--output" in done.stderr, newest_job.api.requests) == (2, True, [])

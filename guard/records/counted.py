@@ -26,7 +26,7 @@ class Rewritten(Exception):
     """A file no longer holds what was counted from it."""
 
 
-class Ledger(msgspec.Struct):
+class Counted(msgspec.Struct):
     tally: Tally = msgspec.field(default_factory=Tally)
     cursors: dict[str, Cursor] = {}
     pruned_bytes: int = 0
@@ -47,12 +47,12 @@ class Ledger(msgspec.Struct):
         return offset - cursor.offset
 
 
-def load_pruned(folder: str) -> Ledger:
+def load_pruned(folder: str) -> Counted:
     """Raises OSError or ValueError if the counts of pruned files are there but can't be read."""
     try:
-        return msgspec.json.decode(read_bytes(f"{folder}/{PRUNED}"), type=Ledger)
+        return msgspec.json.decode(read_bytes(f"{folder}/{PRUNED}"), type=Counted)
     except FileNotFoundError:
-        return Ledger()
+        return Counted()
 
 
 def _checksum(file: BinaryIO, offset: int) -> int:

@@ -1,0 +1,42 @@
+"""`v1/` was written by real runs: one pruned, one that was retried, and one halted. It must open in every release."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from guard.evidence.halts import pending_rewind
+from guard.records.state import StateDir
+
+WRITTEN = Path(__file__).with_name("v1")
+
+
+@pytest.fixture
+def old(session):
+    shutil.copytree(WRITTEN, session.work, dirs_exist_ok=True)
+    shutil.copytree(WRITTEN / "state", session.state)
+    return session
+
+
+def test_the_sidecar_verifies(old):
+    found = old.verify()
+    assert (found["verdict"], len(found["later_halted_runs"])) == ("approved", 1)
+
+
+def test_the_journal_is_shown(old):
+    shown = json.loads(old.guard("show", "draft.md", "--format", "json").stdout)
+    assert [each["event"] for each in shown["timeline"]] == ["switch", "halt", "retry", "later_halt"]
+    assert [call["tool"] for call in shown["calls"]] == ["Write"]
+
+
+def test_the_journal_and_its_pruned_counts_are_exported(old):
+    metrics = old.guard("exporter", "--once").stdout
+    assert 'model_floor_runs_total{pipeline="blog",verdict="approved"} 2.0' in metrics
+    assert 'model_floor_runs_total{pipeline="blog",verdict="below_floor"} 1.0' in metrics
+
+
+def test_a_halted_conversation_is_still_known(old):
+    for mark in (old.state / "halted").iterdir():
+        origin = json.loads(mark.read_text())["origin"]
+        assert pending_rewind(StateDir(str(old.state)), [{"uuid": origin["uuid"]}]).origin == origin
