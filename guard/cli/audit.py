@@ -12,7 +12,8 @@ import msgspec
 
 from guard.base.errors import UsageError
 from guard.base.text import count, printable
-from guard.cli.options import json_option, policy_options, print_json, state_option, tell, verdict_mark
+from guard.cli.options import json_option, policy_options, state_option
+from guard.cli.terminal import print_json, tell, verdict_mark
 from guard.client.folders import projects_folder
 from guard.config.durations import seconds
 from guard.config.snapshot import command_policy

@@ -5,7 +5,8 @@ import sys
 import click
 
 from guard.base.text import printable
-from guard.cli.options import json_option, policy_options, print_json, state_option
+from guard.cli.options import json_option, policy_options, state_option
+from guard.cli.terminal import labelled, print_json
 from guard.config.snapshot import command_policy
 from guard.config.sources import PolicyFlags
 from guard.policy.rules import Policy
@@ -26,8 +27,12 @@ def command(names: tuple[str, ...], flags: PolicyFlags, as_json: bool, state: St
         print_json(results)
     else:
         for result in results:
-            mark = click.style("approved", "green") if result["approved"] else click.style("refused ", "red")
-            click.echo(f"{mark}  {printable(result['reason'])}")
+            label, colour = ("approved", "green") if result["approved"] else ("refused", "red")
+            reason = str(result["reason"])
+            # The line to add to the policy must stay whole in a pipe, to be copied.
+            click.echo(
+                labelled(label, 10, [reason], colour) if sys.stdout.isatty() else f"{label:10}{printable(reason)}"
+            )
     sys.exit(0 if all(result["approved"] for result in results) else REVIEW_EXIT[BELOW_FLOOR])
 
 

@@ -4,8 +4,9 @@ import sys
 
 import click
 
-from guard.cli.options import claude_option, wrapped
+from guard.cli.options import claude_option
 from guard.cli.places import place_options
+from guard.cli.terminal import labelled
 from guard.client.program import find_client
 from guard.config.sources import PolicyFlags
 from guard.setup.doctor import Doctor
@@ -24,7 +25,5 @@ def command(flags: PolicyFlags, scope: str | None, file: str | None, state_dir: 
     healthy = True
     for diagnosis in doctor.examine(find_client(claude)):
         healthy &= diagnosis.level != "problem"
-        lines = wrapped(diagnosis.text, _INDENT) + wrapped(diagnosis.remedy, _INDENT)
-        label = click.style(diagnosis.level.ljust(_INDENT), _COLOURS[diagnosis.level])
-        click.echo(label + "\n".join(lines)[_INDENT:])
+        click.echo(labelled(diagnosis.level, _INDENT, [diagnosis.text, diagnosis.remedy], _COLOURS[diagnosis.level]))
     sys.exit(not healthy)

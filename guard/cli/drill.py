@@ -13,7 +13,8 @@ from rich.text import Text
 
 from guard.base.errors import UsageError
 from guard.base.text import printable
-from guard.cli.options import claude_option, policy_options, state_option, tell
+from guard.cli.options import claude_option, policy_options, state_option
+from guard.cli.terminal import tell
 from guard.client.program import find_client, version_problem
 from guard.config.sources import NoPolicyError, PolicyFlags, load_policy
 from guard.drill.scenes import SCENES, Result, perform

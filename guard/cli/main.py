@@ -1,14 +1,13 @@
 """The command group and its error boundary."""
 
 import importlib
-import os
 import sys
 
 import click
 
 from guard import __version__
 from guard.base.errors import EvidenceError, GuardError, describe
-from guard.base.text import printable
+from guard.cli.terminal import tell
 
 # A command's module is imported only when it is called, so each pays for its own libraries alone.
 COMMANDS = {
@@ -52,6 +51,5 @@ def main() -> None:
     try:
         group(prog_name="model-floor")
     except (GuardError, OSError) as error:
-        for line in describe(error).split("\n"):
-            os.write(2, f"model-floor: {printable(line)}\n".encode())
+        tell(describe(error))
         sys.exit(4 if isinstance(error, EvidenceError) else 2)

@@ -1,22 +1,16 @@
-"""Options and ways of speaking that the commands share."""
+"""Options that the commands share."""
 
 import functools
-import json
 import os
-import shutil
-import textwrap
 from collections.abc import Callable
 from typing import Any
 
 import click
 
-from guard.base.text import printable
 from guard.config.sources import PolicyFlags
 from guard.records.state import StateDir
 
 Handler = Callable[..., None]
-
-_VERDICT_COLOURS = {"approved": "green", "below_floor": "red"}
 
 _POLICY_OPTIONS = (
     click.option("--config", metavar="FILE", help="The policy file. Default: ./model-floor.toml."),
@@ -49,27 +43,3 @@ def policy_options(handler: Handler) -> Handler:
     for option in reversed(_POLICY_OPTIONS):
         decorated = option(decorated)
     return decorated
-
-
-def tell(message: str) -> None:
-    click.echo(f"model-floor: {printable(message)}", err=True)
-
-
-def print_json(value: object) -> None:
-    click.echo(json.dumps(value, indent=2))
-
-
-def verdict_mark(verdict: str) -> str:
-    return click.style(printable(verdict), _VERDICT_COLOURS.get(verdict, "yellow"))
-
-
-def wrapped(text: str, indent: int, hang: int = 0) -> list[str]:
-    """Safe to print, and as wide as the terminal. Names and paths stay whole."""
-    return textwrap.wrap(
-        printable(text),
-        max(shutil.get_terminal_size().columns, 40),
-        initial_indent=" " * indent,
-        subsequent_indent=" " * (indent + hang),
-        break_long_words=False,
-        break_on_hyphens=False,
-    )

@@ -8,7 +8,8 @@ from collections import Counter
 import click
 
 from guard.base.errors import UsageError
-from guard.cli.options import policy_options, state_option, tell
+from guard.cli.options import policy_options, state_option
+from guard.cli.terminal import tell
 from guard.client.command import Command
 from guard.config.snapshot import command_policy
 from guard.config.sources import PolicyFlags

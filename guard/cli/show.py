@@ -7,7 +7,8 @@ from collections import Counter
 import click
 
 from guard.base.text import printable
-from guard.cli.options import print_json, state_option, verdict_mark, wrapped
+from guard.cli.options import state_option
+from guard.cli.terminal import labelled, print_json, verdict_mark
 from guard.records.journal import Record
 from guard.records.sidecar import SUFFIX
 from guard.records.state import StateDir
@@ -46,8 +47,7 @@ def _text(report: RunReport) -> str:
         shown = (
             rows if len(rows) <= _ROWS else [*rows[: _ROWS - 1], f"and {len(rows) - _ROWS + 1} more: see --format json"]
         )
-        body = "\n".join(line for row in shown for line in wrapped(row, _LABEL, hang=2))
-        lines.append(title.ljust(_LABEL) + body[_LABEL:])
+        lines.append(labelled(title, _LABEL, shown, hang=2))
     return "\n".join(lines)
 
 

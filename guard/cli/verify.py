@@ -8,7 +8,8 @@ import click
 import msgspec
 
 from guard.base.text import printable
-from guard.cli.options import json_option, print_json, state_option, verdict_mark, wrapped
+from guard.cli.options import json_option, state_option
+from guard.cli.terminal import print_json, verdict_mark, wrapped
 from guard.config.sources import PolicyFlags, build_policy
 from guard.records.sidecar import SUFFIX
 from guard.records.verdict import REVIEW_EXIT, worst

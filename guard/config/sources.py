@@ -99,7 +99,4 @@ def build_policy(flags: PolicyFlags, content: bytes, variables: list[str]) -> Po
         return policy
     if flags.config:
         raise UsageError(f'{flags.config} sets neither floor nor allow. Add a first line: floor = "claude-opus-5"')
-    raise NoPolicyError(
-        f'no floor is set. Pass --floor claude-opus-5, or write floor = "claude-opus-5" in {DEFAULT_FILE} '
-        "(a hook needs --config to name that file)."
-    )
+    raise NoPolicyError(f"no floor is set. Pass --floor claude-opus-5, or set one in {DEFAULT_FILE} or with --config.")

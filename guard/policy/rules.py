@@ -99,6 +99,8 @@ class Policy:
         model, floors = self.model(name), self.floor_of(agent)
         if model is None:
             return f'. If you know which model it is, add a line under [names]: "{name}" = "claude-FAMILY-VERSION"'
+        if model.version is None:
+            return ""
         stronger = any(RANK[model.family] > RANK[floor.family] for floor in self._models(floors))
         if stronger and not any(map(model.may_be, self._models(self.deny))):
             entries = ", ".join(f'"{self.recorded(entry)}"' for entry in [*floors, model.canonical])

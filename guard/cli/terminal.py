@@ -1,0 +1,44 @@
+"""How the commands speak. Text from outside is made printable here."""
+
+import json
+import shutil
+import sys
+import textwrap
+
+import click
+
+from guard.base.text import printable
+
+_VERDICT_COLOURS = {"approved": "green", "below_floor": "red"}
+
+
+def tell(message: str) -> None:
+    """One line in a log, and wrapped for a person."""
+    line = f"model-floor: {message}"
+    click.echo("\n".join(wrapped(line, 0, hang=2)) if sys.stderr.isatty() else printable(line), err=True)
+
+
+def print_json(value: object) -> None:
+    click.echo(json.dumps(value, indent=2))
+
+
+def verdict_mark(verdict: str) -> str:
+    return click.style(printable(verdict), _VERDICT_COLOURS.get(verdict, "yellow"))
+
+
+def labelled(label: str, width: int, rows: list[str], colour: str | None = None, hang: int = 0) -> str:
+    """The rows in a column, with the label in the margin."""
+    body = "\n".join(line for row in rows for line in wrapped(row, width, hang))
+    return click.style(label.ljust(width), colour) + body[width:]
+
+
+def wrapped(text: str, indent: int, hang: int = 0) -> list[str]:
+    """As wide as the terminal. Names and paths stay whole."""
+    return textwrap.wrap(
+        printable(text),
+        max(shutil.get_terminal_size().columns, 40),
+        initial_indent=" " * indent,
+        subsequent_indent=" " * (indent + hang),
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
