@@ -112,16 +112,18 @@ class Reply:
         return self.status, self.stdout, self.stderr
 
     @classmethod
-    def refuse(cls, reason: str) -> Reply:
-        return cls(2, stderr=_line(reason))
+    def refuse(cls, reason: str, status: int = 2) -> Reply:
+        """The JSON gives the reason. Without it, the client would show the hook's whole command."""
+        return cls(status, dumps({"decision": "block", "reason": _line(reason)}), _line(reason))
 
     @classmethod
-    def halt(cls, reason: str, status: int = 2) -> Reply:
-        return cls(status, dumps({"continue": False, "stopReason": _line(reason)}), _line(reason))
+    def halt(cls, reason: str) -> Reply:
+        line = _line(reason)
+        return cls(2, dumps({"decision": "block", "reason": line, "continue": False, "stopReason": line}), line)
 
     @classmethod
-    def block(cls, reason: str) -> Reply:
-        return cls(0, dumps({"decision": "block", "reason": _line(reason)}), _line(reason))
+    def end_turn(cls, reason: str) -> Reply:
+        return cls(0, dumps({"continue": False, "stopReason": _line(reason)}), _line(reason))
 
     @classmethod
     def ask(cls, reason: str) -> Reply:
@@ -135,6 +137,12 @@ class Reply:
     @classmethod
     def tell_user(cls, news: str) -> Reply:
         return cls(0, dumps({"systemMessage": _line(news)}), _line(news))
+
+
+def reports_gate_failure(error: str) -> bool:
+    """Of a call's result. 2.1.251 gives a hook's reason as it is, and 2.1.358 puts the event's name first."""
+    mark = _line(GATE_FAILED)
+    return error.startswith(mark) or ("PreToolUse:" in error[:40] and mark in error)
 
 
 def _line(text: str) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from guard.base.codec import digest, digest_value
-from guard.client.payloads import GATE_FAILED, Switch
+from guard.client.payloads import GATE_FAILED, Switch, reports_gate_failure
 from guard.client.tools import DELEGATING, READ_ONLY, has_effects, target_of
 from guard.client.transcript import HANDOVER, Listener, text_of
 from guard.evidence.switches import Switches
@@ -126,7 +126,7 @@ class Observer(Listener):
                 self._record(call)
         if self.thread.last_text != self.thread.HANDED_BACK:
             self.thread.answered = False
-        if error and "PreToolUse:" in error[:40] and f"model-floor: {GATE_FAILED}" in error:
+        if error and reports_gate_failure(error):
             self.ledger.condemn(UNVERIFIED, GATE_FAILED)
 
     def prompt(self) -> None:

@@ -70,14 +70,10 @@ class Registration:
     def _script(self, event: Event) -> str:
         """The client lets an action through on any status but 2, so the shell has the last word."""
         name = GATE_FAILED if event.component == GATE else "a hook failed"
-        # In two parts, since the client quotes this command wherever it reports the hook.
-        steps = [
-            self._trace(event),
-            f"printf '%s: {name}: it could not start or was killed. Is the tool installed?\\n' model-floor >&2",
-            f"{self.observing} && exit 0",
-        ]
-        if event.component == GATE:
-            steps.append("echo " + shlex.quote(Reply.halt("the gate could not start").stdout))
+        reason = f"{name}: it could not start or was killed. Is the tool installed?"
+        reply = Reply.halt(reason) if event.component == GATE else Reply.refuse(reason)
+        steps = [self._trace(event), _printed(reply.stderr) + " >&2", f"{self.observing} && exit 0"]
+        steps += [_printed(reply.stdout)] if event.blocks else []
         # 2 is the hook's own refusal, and 143 the client's SIGTERM. After a Stop hook, 2 would restart the agent.
         on_failure = f"case $? in 2|143) ;; *) {'; '.join(steps)};; esac; false"
         return f"{_MARK} {self.launcher} {self.arguments} || {{ {on_failure}; }} || exit {2 if event.blocks else 1}"
@@ -90,3 +86,8 @@ class Registration:
             't=$(date -u +%Y-%m-%dT%H:%M:%S.000Z); [ -n "$MODEL_FLOOR_PROBE" ] || '
             f'{{ mkdir -p "$d" && printf {line} "$t" >>"$d/${{t%T*}}.jsonl"; }}) 2>/dev/null'
         )
+
+
+def _printed(text: str) -> str:
+    """The client may quote the command in a call's result, so the words that mark a failure must not stand in it."""
+    return "echo " + shlex.quote(text).replace("model-floor:", "model-floor'':")

@@ -47,7 +47,7 @@ def on_prompt(hook: Hook) -> Reply:
             if not payload.is_notification and ledger.is_news(f"prompt {payload.prompt_id}", hook.identity):
                 ledger.record("denial", hook=payload.event, reason=ledger.fault["reason"])
             seal_installed(ledger, hook)
-            return Reply.block(f"halted: {ledger.fault['reason']}")
+            return Reply.refuse(f"halted: {ledger.fault['reason']}", status=0)
         ledger.sessions[payload.session]["prompted"] = True
     return Reply()
 
@@ -69,7 +69,7 @@ def on_call_done(hook: Hook) -> Reply:
             ledger.note("wrote", path=path, sha256=sha256_of(path), whole=use.tool == "Write")
         if ledger.fault and hook.policy.enforcing:
             seal_installed(ledger, hook)
-            return Reply.halt(f"halted: {ledger.fault['reason']}", status=0)
+            return Reply.end_turn(f"halted: {ledger.fault['reason']}")
     return Reply()
 
 
@@ -85,7 +85,7 @@ def on_compaction(hook: Hook) -> Reply:
         follow(ledger, hook.payload)
         path = scan(ledger, hook.policy).get((hook.payload.session, None))
         if (ledger.wrapped and ledger.fault) or (path and pending_rewind(ledger.state, branch(path))):
-            return Reply.block("a halted conversation is not compacted. Rewind it, or start a new one")
+            return Reply.refuse("a halted conversation is not compacted. Rewind it, or start a new one", status=0)
     return Reply()
 
 

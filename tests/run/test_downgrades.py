@@ -140,3 +140,23 @@ def test_a_cheaper_agents_answer_is_not_handed_in_by_a_command_that_forks(job):
     job.script = in_turn()
     done = job.run("/draft", "--model", FLOOR, options=("--output", "draft.md"))
     assert (done.returncode, job.draft.exists()) == (3, False)
+
+
+def test_the_agent_is_given_a_refusal_in_one_line(job):
+    job.script = in_turn(job.writing("model-floor.toml"), job.writing())
+    assert job.run(*ON_FLOOR).returncode == 0
+    said = job.api.requests[-1].results[0]["content"]
+    assert ("model-floor: refused: that file belongs to the guard" in said, "python" in said) == (True, False)
+
+
+def test_a_gate_that_cannot_start_leaves_the_run_unverified(job):
+    """The frozen policy is gone for one call, so that gate can't even find its run."""
+
+    def hide_the_policy(request):
+        (policy,) = job.state.glob("active/*/policy")
+        policy.rename(policy.with_name("hidden"))
+        return job.writing()
+
+    job.script = hide_the_policy
+    done = job.run(*ON_FLOOR)
+    assert (done.returncode, "the gate failed" in done.stderr, job.author()) == (4, True, None)

@@ -130,7 +130,7 @@ def halted(done):
 
 def refused(done):
     """Without a halt."""
-    return done.returncode == 2 and not done.stdout and len(done.stderr.splitlines()) == 1
+    return done.returncode == 2 and "continue" not in json.loads(done.stdout) and len(done.stderr.splitlines()) == 1
 
 
 def wait_until(condition, seconds=60):
