@@ -122,7 +122,7 @@ groups:
         annotations:
           summary: "The guard failed in {{ $labels.pipeline }} ({{ $labels.component }})"
           description: >-
-            Run `model-floor doctor` as the pipeline's user.
+            Look for a full disk, a broken policy file or a moved Python.
             Start with `model-floor show --last --pipeline {{ $labels.pipeline }}`.
           runbook: docs/runbook.md#modelfloorguarderror
 

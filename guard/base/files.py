@@ -32,15 +32,24 @@ def read_bytes(path: str) -> bytes:
         return file.read()
 
 
+def write_all(descriptor: int, data: bytes) -> None:
+    rest = memoryview(data)
+    while rest:
+        try:
+            rest = rest[os.write(descriptor, rest) :]
+        except BlockingIOError:  # the client makes the standard error that it shares with us non-blocking, for good
+            import select
+
+            select.select([], [descriptor], [])
+
+
 def append_lines(path: str, lines: list[str], *, sync: bool = False) -> None:
     """Append whole lines, never through a link. A torn last line is closed first, so that it costs no other."""
     descriptor = _lock_for_append(path)
     try:
         size = os.fstat(descriptor).st_size
         torn = size > 0 and os.pread(descriptor, 1, size - 1) != b"\n"
-        data = ("\n" * torn + "".join(line + "\n" for line in lines)).encode()
-        while data:
-            data = data[os.write(descriptor, data) :]
+        write_all(descriptor, ("\n" * torn + "".join(line + "\n" for line in lines)).encode())
         if sync:
             os.fsync(descriptor)
     finally:

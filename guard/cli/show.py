@@ -21,7 +21,7 @@ _LABEL = 10
 @click.command()
 @click.argument("artifact", required=False)
 @click.option("--run", "run_id", metavar="ID", help="The run with this ID.")
-@click.option("--last", is_flag=True, help="The run that started last.")
+@click.option("--last", is_flag=True, help="The run that was active last.")
 @click.option("--pipeline", metavar="NAME", help="With --last: of this pipeline.")
 @click.option("--format", "form", type=click.Choice(["text", "markdown", "json"]), default="text")
 @state_option
@@ -79,7 +79,7 @@ def _sections(report: RunReport) -> dict[str, list[str]]:
         "Reason": [report.reason] if report.reason else [],
         "Run": [f"{report.run_id} of {report.pipeline}", *([f"{times} UTC"] if times else [])],
         "Floor": [
-            (" or ".join(report.floor) or "an allow list") + (", observed only" if report.mode == "observe" else "")
+            (" or ".join(report.floor) or "none on record") + (", observed only" if report.mode == "observe" else "")
         ],
         "Served": served or ["no responses on record"],
         "Timeline": [f"{_time(each.get('timestamp'))} {_event(each)}".strip() for each in report.timeline],

@@ -1,12 +1,13 @@
 """How the commands speak. Text from outside is made printable here."""
 
 import json
+import os
 import shutil
-import sys
 import textwrap
 
 import click
 
+from guard.base.files import write_all
 from guard.base.text import printable
 
 _VERDICT_COLOURS = {"approved": "green", "below_floor": "red"}
@@ -15,7 +16,8 @@ _VERDICT_COLOURS = {"approved": "green", "below_floor": "red"}
 def tell(message: str) -> None:
     """One line in a log, and wrapped for a person."""
     line = f"model-floor: {message}"
-    click.echo("\n".join(wrapped(line, 0, hang=2)) if sys.stderr.isatty() else printable(line), err=True)
+    lines = wrapped(line, 0, hang=2) if os.isatty(2) else [printable(line)]
+    write_all(2, "".join(line + "\n" for line in lines).encode())
 
 
 def print_json(value: object) -> None:

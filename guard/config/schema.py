@@ -71,7 +71,7 @@ class Settings(BaseSettings):
     cost: Cost = Cost()
 
 
-def parse_settings(content: bytes, path: str | None, *, with_variables: bool) -> dict[str, Any]:
+def parse_settings(content: bytes, path: str | None, variables: list[str]) -> dict[str, Any]:
     """The values that the file sets, with the variables over them."""
 
     class Layered(Settings):
@@ -84,8 +84,14 @@ def parse_settings(content: bytes, path: str | None, *, with_variables: bool) ->
             dotenv_settings: PydanticBaseSettingsSource,
             file_secret_settings: PydanticBaseSettingsSource,
         ) -> tuple[PydanticBaseSettingsSource, ...]:
-            return (env_settings, init_settings) if with_variables else (init_settings,)
+            return (env_settings, init_settings) if variables else (init_settings,)
 
+    for name in variables:
+        # pydantic-settings ignores unknown variables. Only near misses are refused, as Kubernetes adds its own.
+        key = name.lower().removeprefix("model_floor_").partition("__")[0]
+        close = difflib.get_close_matches(key, Settings.model_fields, n=1, cutoff=0.8)
+        if close and close != [key]:
+            raise UsageError(f"{name} is not a setting. Did you mean MODEL_FLOOR_{close[0].upper()}?")
     table = _read_toml(content, path)
     for key in table:
         # Checked here, as pydantic-settings takes a key like `_env_file` for an option of its own.

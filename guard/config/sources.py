@@ -86,7 +86,7 @@ def build_policy(flags: PolicyFlags, content: bytes, variables: list[str]) -> Po
         if content or variables:  # flags alone need no parsing, and pydantic is slow to import
             from guard.config.schema import parse_settings
 
-            values |= parse_settings(content, flags.config, with_variables=bool(variables))
+            values |= parse_settings(content, flags.config, variables)
         values |= given
         root = flags.folder if "artifacts" in origins else home
         values["artifacts"] = [(root, os.path.expanduser(pattern)) for pattern in values.get("artifacts", [])]

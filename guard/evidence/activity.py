@@ -42,6 +42,7 @@ def descends(item: Response | Call, number: int) -> bool:
 class Activity:
     def __init__(self, folder: str) -> None:
         self.calls: list[Call] = []
+        self.unjudged: dict[str, Call] = {}  # by ID: let through in observe mode, and not yet in the transcript
         self.records: list[Record] = []
         self.written: dict[str, str | None] = {}  # each file's SHA-256 right after the latest file tool
         self.rewritten: set[str] = set()
@@ -55,6 +56,9 @@ class Activity:
                         responses.setdefault((entry["id"], entry["model"], False), Response(entry))
                     case "call":
                         self.calls.append(Call(entry))
+                        self.unjudged.pop(entry["id"], None)
+                    case "unjudged":
+                        self.unjudged[entry["id"]] = Call(entry)
                     case "record":
                         self.records.append(entry["record"])
                     case "prompt":

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
+from functools import cached_property
 
 from guard.evidence import artifacts
-from guard.evidence.rivals import Rival, rivals_of
+from guard.evidence.rivals import Rival, rivals_of, runs_of_same_session
 from guard.records import sidecar
 
 TYPE_CHECKING = False
@@ -14,8 +15,9 @@ if TYPE_CHECKING:
     from guard.evidence.ledger import Ledger
     from guard.records.journal import Record
 
-CONTESTED = "a run that overlapped this one may have changed the file"
-_NO_CALL = "the file changed, but no call of this run could have done it"
+NO_CALL = "the file changed, but this run can't be shown to have done it"
+_CONTESTED = "a run that overlapped this one may have changed the file"
+_REPLACED = "something else changed the file after this run wrote it"
 
 
 class Change:
@@ -41,44 +43,71 @@ def changes(ledger: Ledger, activity: Activity, *, calls_unjudged: bool) -> list
     before = artifacts.at_start(ledger)
     after = artifacts.look(ledger, before)
     found = []
-    rivals = None
+    author = _Author(ledger, activity, calls_unjudged)
     for path in sorted({*before, *after, *ledger.literals}):
         change = Change(path, before.get(path, ((), None))[1], after.get(path, ((), None))[1])
         if change.before != change.after or (change.after and os.path.realpath(path) in activity.written):
-            rivals = rivals_of(ledger) if rivals is None else rivals
-            _attribute(change, ledger, activity, rivals, calls_unjudged)
+            author.attribute(change)
         # A deleted file is sealed only to close the story that its sidecar tells.
         if path in ledger.literals or (change.kind != "none" and (change.after or sidecar.read(path))):
             found.append(change)
     return found
 
 
-def _attribute(change: Change, ledger: Ledger, mine: Activity, rivals: list[Rival], calls_unjudged: bool) -> None:
-    path, literal = os.path.realpath(change.path), change.path in ledger.literals
-    whole, tainted = path in mine.rewritten, calls_unjudged or mine.weakly_touched(path)
-    named, change.exact = mine.names(path), whole and _left_as_is(mine, path, change)
-    able = named or mine.may_change_any_file() or calls_unjudged or (literal and ledger.has_own_writers)
-    suspects = [rival for rival in rivals if rival.may_have_changed(change.path)]
-    meanwhile = _written_meanwhile(ledger, change.path)
-    # Runs under another state folder show only in the sidecar.
-    strangers = {record.get("run_id") for record in meanwhile} - {rival.run_id for rival in rivals}
-    strangers = strangers if any(record.get("event") == "start" for record in meanwhile) else set()
-    if not suspects and not strangers:
-        if able or literal:
-            change.claim(whole=whole, tainted=tainted, doubt=None if able else _NO_CALL)
-        return
-    shared = strangers or any(rival.activity.names(path) or rival.activity.weakly_touched(path) for rival in suspects)
-    if _left_as_is(mine, path, change) and (whole or not shared):
-        change.claim(whole=whole, tainted=tainted)
-        return
-    theirs = any(_left_as_is(rival.activity, path, change) for rival in suspects) or any(
-        record.get("change", "none") != "none" and record.get("sha256_after") == change.after for record in meanwhile
-    )
-    if not able or theirs or (not named and any(rival.activity.names(path) for rival in suspects)):
-        change.doubt = CONTESTED if named or (able and not theirs) else None
-    else:
-        weak = tainted or bool(strangers) or any(rival.activity.weakly_touched(path) for rival in suspects)
-        change.claim(whole=False, tainted=weak, doubt=CONTESTED)
+class _Author:
+    def __init__(self, ledger: Ledger, activity: Activity, calls_unjudged: bool) -> None:
+        self.ledger = ledger
+        self.mine = activity
+        self.calls_unjudged = calls_unjudged
+
+    @cached_property
+    def rivals(self) -> list[Rival]:
+        return rivals_of(self.ledger)
+
+    @cached_property
+    def known_runs(self) -> set[str]:
+        return {rival.run_id for rival in self.rivals} | runs_of_same_session(self.ledger)
+
+    def attribute(self, change: Change) -> None:
+        path = os.path.realpath(change.path)
+        whole, tainted = path in self.mine.rewritten, self.calls_unjudged or self.mine.weakly_touched(path)
+        change.exact = whole and _left_as_is(self.mine, path, change)
+        suspects = [rival.activity for rival in self.rivals if rival.may_have_changed(change.path)]
+        meanwhile = _written_meanwhile(self.ledger, change.path)
+        # Runs under another state folder show only in the sidecar.
+        strangers = any(record.get("run_id") not in self.known_runs for record in meanwhile)
+        weak_rival = strangers or any(rival.weakly_touched(path) for rival in suspects)
+        named, rival_named = self.mine.names(path), any(rival.names(path) for rival in suspects)
+        able = self._is_able(change, path)
+        if not suspects and not strangers:
+            if able or named or change.path in self.ledger.literals:
+                change.claim(whole=whole, tainted=tainted, doubt=None if able else _REPLACED if named else NO_CALL)
+        elif _left_as_is(self.mine, path, change) and (whole or not (weak_rival or rival_named)):
+            change.claim(whole=whole, tainted=tainted)
+        elif any(_left_as_is(rival, path, change) for rival in suspects) or _sealed(change, meanwhile, exact=tainted):
+            change.doubt = _CONTESTED if named else None
+        elif not (named or able) or (rival_named and not named):
+            change.doubt = _CONTESTED if able else None  # left to the other run's seal
+        else:
+            change.claim(whole=False, tainted=tainted or weak_rival, doubt=_CONTESTED)
+
+    def _is_able(self, change: Change, path: str) -> bool:
+        """Whether this run can account for the file as it now is."""
+        ledger, mine = self.ledger, self.mine
+        if _left_as_is(mine, path, change) or self.calls_unjudged or mine.weakly_touched(path):
+            return True
+        if not (ledger.wrapped or ledger.turn_ended or ledger.fault):
+            return False  # an interrupted prompt is sealed at the next one, which may be hours later
+        # Installed hooks can't know whether the user has a hook that formats what a file tool wrote.
+        replaced = path in mine.written and ledger.wrapped and not ledger.has_own_writers
+        by_own_writer = ledger.has_own_writers and change.path in ledger.literals
+        return (mine.names(path) and not replaced) or mine.may_change_any_file() or by_own_writer
+
+
+def _sealed(change: Change, records: list[Record], *, exact: bool) -> bool:
+    """Whether another run has claimed these bytes. Against a weak call of ours, only its own Write proves that."""
+    claims = (record for record in records if record.get("change", "none") != "none")
+    return any(claim.get("sha256_after") == change.after and (claim.get("exact") or not exact) for claim in claims)
 
 
 def _left_as_is(activity: Activity, path: str, change: Change) -> bool:

@@ -25,25 +25,27 @@ if TYPE_CHECKING:
 
 def mark_halted(ledger: Ledger, policy: Policy) -> None:
     ledger.flush()
-    ledger.history_is_clean = False
+    ledger.history_is_clean, ledger.has_halted = False, True
     activity = Activity(ledger.folder)
     rewind = plan_rewind(ledger, policy, activity)
+    mark = {"rewind": vars(rewind), "weak": [pair for pair in ledger.seen if policy.refusal(pair[1], pair[0])]}
     agents = {response.agent_id for response in activity.kept if policy.refusal(response.model, response.agent)}
     for key in filter(None, (rewind.origin["uuid"] if rewind.origin else ledger.prompt_id, *agents)):
-        replace_file(ledger.state.halt_mark(key), dumps(vars(rewind)).encode())
+        replace_file(ledger.state.halt_mark(key), dumps(mark).encode())
 
 
-def pending_rewind(state: StateDir, lines: Iterable[Entry]) -> Rewind | None:
-    """The earliest halt on a branch."""
+def pending_rewind(state: StateDir, policy: Policy, lines: Iterable[Entry]) -> Rewind | None:
+    """The earliest halt on a branch, unless the policy has come to admit its models, as with a line under [names]."""
     marks = {f"{state.halted}/{name}" for name in os.listdir(state.halted)}
     keys = (key for line in lines for key in (text_of(line, "uuid"), text_of(line, "promptId")) if key)
-    found = [mark for mark in map(state.halt_mark, keys) if mark in marks] if marks else []
-    if not found:
-        return None
-    values = object_in(read_bytes(found[-1]))
-    if values is None:
-        raise EvidenceError("the conversation was halted, and the note of where to rewind it is damaged")
-    return Rewind(**values)
+    found = [path for path in map(state.halt_mark, keys) if path in marks] if marks else []
+    for path in reversed(found):
+        mark = object_in(read_bytes(path))
+        if mark is None:
+            raise EvidenceError("the conversation was halted, and the note of where to rewind it is damaged")
+        if any(policy.refusal(model, agent) for agent, model in mark["weak"]):
+            return Rewind(**mark["rewind"])
+    return None
 
 
 class _WeakResponses(Listener):
@@ -69,9 +71,9 @@ def review_history(ledger: Ledger, policy: Policy) -> None:
     path = first and find_transcript(first["session"], ledger.sessions[first["session"]]["path"])
     lines = branch(path, first["parent"]) if first and path and first["parent"] else iter(())
     ids = [{key: line.get(key) for key in ("uuid", "promptId")} for line in map(weak.count, lines)]
-    rewind = pending_rewind(ledger.state, ids)
+    rewind = pending_rewind(ledger.state, policy, ids)
     ledger.earlier_weak = {model: len(ids) for model, ids in weak.ids.items()}
-    ledger.history_is_clean = not (rewind or weak.ids or ledger.fault or os.listdir(ledger.state.halted))
+    ledger.history_is_clean = not (rewind or weak.ids or ledger.fault or ledger.has_halted)
     if rewind and ledger.enforcing:
         ledger.condemn(
             BELOW_FLOOR,

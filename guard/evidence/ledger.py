@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     class OpenCall(TypedDict):
         """An occurrence of a call in a transcript that has no result yet."""
 
+        id: str
         line: str
         tool: str
         model: str
@@ -67,6 +68,7 @@ class Thread(Reader):
         self.session = session
         self.agent_id = agent_id
         self.agent_type: str | None = None
+        self.started_by_call = False
         self.in_history = False
         # Each is an offset and a hash of the bytes before it, to notice a file that was rewritten.
         self.cursor = self.last_response = (0, "")
@@ -100,7 +102,8 @@ class Ledger:
         self.spawns: dict[str | None, Origin | None] = {}  # by the delegating call's ID; None is the latest
         self.delegators: set[tuple[str, str] | None] = set()  # responses that a forked subagent may repeat
         self.main_responses = self.responses_before_prompt = 0
-        self.history_is_clean = False
+        self.history_is_clean = False  # so there is no need to read it for weak turns
+        self.has_halted = False
         self.client_version: str | None = None
         self.witnesses: dict[str, list[str]] = {}
         self.asked: str | None = None
@@ -193,7 +196,8 @@ class Ledger:
         """A command that forks has no response of its own. It hands in that of a subagent that no call started."""
         if self.main_responses > self.responses_before_prompt:
             return []
-        return [thread for thread in self.threads.values() if thread.agent_id and thread.answered and not thread.origin]
+        answered = (thread for thread in self.threads.values() if thread.agent_id and thread.answered)
+        return [thread for thread in answered if not (thread.origin or thread.started_by_call)]
 
     def record(self, event: str, /, **fields: object) -> None:
         record = journal.new_record(event, self.run_id, self.pipeline, **fields)

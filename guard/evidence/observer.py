@@ -23,9 +23,9 @@ def answer_key(text: str) -> str:
     return digest(text.strip().rpartition("\n")[2].strip()[-200:])
 
 
-def open_call(entry: Entry, tool: str, arguments: object, model: str) -> OpenCall:
+def open_call(entry: Entry, call_id: str, tool: str, arguments: object, model: str) -> OpenCall:
     line = text_of(entry, "uuid") or digest_value(entry["message"])
-    return {"line": line, "tool": tool, "model": model, "arguments": arguments, "recorded": False}
+    return {"id": call_id, "line": line, "tool": tool, "model": model, "arguments": arguments, "recorded": False}
 
 
 def record_call(ledger: Ledger, policy: Policy, thread: Thread, call: OpenCall, path: str | None) -> None:
@@ -44,7 +44,15 @@ def record_call(ledger: Ledger, policy: Policy, thread: Thread, call: OpenCall, 
     )
     if has_effects(tool):
         label = f"{tool} {shown}" if shown else tool
-        ledger.note("call", label=label, path=real, weak=bool(refusal), agent_id=thread.agent_id, origin=thread.origin)
+        ledger.note(
+            "call",
+            id=call["id"],
+            label=label,
+            path=real,
+            weak=bool(refusal),
+            agent_id=thread.agent_id,
+            origin=thread.origin,
+        )
         if refusal and not policy.refusal(model, thread.agent_type):
             ledger.condemn(BELOW_FLOOR, refusal)
 
@@ -99,7 +107,7 @@ class Observer(Listener):
             self.thread.last_text, self.thread.answered = self.thread.HANDED_BACK, True
         if tool in READ_ONLY:
             return
-        call = open_call(entry, tool, arguments, model)
+        call = open_call(entry, call_id, tool, arguments, model)
         call["recorded"] = bool(self.thread.agent_id) and self.thread.current in self.ledger.delegators
         self.thread.calls.setdefault(call_id, []).append(call)
         if tool in DELEGATING:

@@ -21,6 +21,7 @@ class Rival:
         self.run_id = ledger.run_id
         self.cwd = ledger.cwd
         self.activity = Activity(ledger.folder)
+        self.activity.calls += self.activity.unjudged.values()
         self._watched = watched(ledger) if self.activity.may_change_any_file() else set()
 
     def may_have_changed(self, path: str) -> bool:
@@ -43,6 +44,15 @@ def rivals_of(ledger: Ledger) -> list[Rival]:
     return [Rival(other) for other in {other.run_id: other for other in others}.values()]
 
 
+def runs_of_same_session(ledger: Ledger) -> set[str]:
+    """Two policies that guard one session see the same calls, and are no rivals."""
+    return {other.run_id for other in ledgers_in(ledger.state.active) if _shares_session(ledger, other)}
+
+
+def _shares_session(ledger: Ledger, other: Ledger) -> bool:
+    return other.folder == ledger.folder or bool(other.sessions.keys() & ledger.sessions.keys())
+
+
 def hand_over(ledger: Ledger) -> None:
     """Call under the seal's lock."""
     for other in _in_progress(ledger.state, ledger):
@@ -56,7 +66,5 @@ def hand_over(ledger: Ledger) -> None:
 
 def _in_progress(state: StateDir, ledger: Ledger) -> Iterator[Ledger]:
     for other in ledgers_in(state.active):
-        # Two policies that guard one session see the same calls, and are no rivals.
-        is_self = other.folder == ledger.folder or other.sessions.keys() & ledger.sessions.keys()
-        if other.started_at and other.changed_since_seal and not is_self:
+        if other.started_at and other.changed_since_seal and not _shares_session(ledger, other):
             yield other

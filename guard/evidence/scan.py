@@ -31,6 +31,8 @@ def follow(ledger: Ledger, payload: Payload) -> None:
     session, hint = payload.required("session_id"), payload.required("transcript_path")
     if not payload.agent_id:
         ledger.main_agent = payload.text("agent_type") or ledger.main_agent
+    if payload.event == "SessionStart" and payload.text("source") == "resume":
+        ledger.history_is_clean = False
     if session in ledger.sessions:
         ledger.sessions[session]["path"] = hint if os.path.exists(hint) else ledger.sessions[session]["path"]
         return
@@ -143,6 +145,7 @@ def _read(ledger: Ledger, policy: Policy, thread: Thread, path: str, final: bool
     if thread.agent_id and not (thread.agent_type and thread.origin):
         agent_type, call_id = subagent_facts(path)
         thread.agent_type = thread.agent_type or agent_type
+        thread.started_by_call = call_id is not None
         thread.origin = thread.origin or ledger.spawns.get(call_id) or ledger.spawns.get(None)
     observer = Observer(ledger, policy, thread)
     with reading(path) as file:

@@ -10,7 +10,7 @@ from guard.base.errors import describe_for_record
 from guard.base.files import lock, replace_file
 from guard.evidence.activity import Activity, Response
 from guard.evidence.artifacts import contents
-from guard.evidence.authorship import CONTESTED, Change, changes
+from guard.evidence.authorship import NO_CALL, Change, changes
 from guard.evidence.halts import review_history
 from guard.evidence.rivals import hand_over
 from guard.records import journal, sidecar
@@ -36,7 +36,6 @@ class Seal(Judgement):
         self._policy = policy
         self.activity = Activity(ledger.folder)
         self.doubts: list[str] = []  # about single files, where the run itself is not in doubt
-        self.output_written = False
 
     def shown(self, path: str) -> str:
         """Never absolute."""
@@ -109,8 +108,8 @@ def _weigh_literals(result: Seal, literals: list[Change], output: Output | None)
     for change in literals:
         if output and change.path == output.path:
             continue
-        if change.doubt == CONTESTED:
-            result.lower(UNVERIFIED, f"{result.shown(change.path)}: {CONTESTED}")
+        if change.doubt and change.doubt != NO_CALL:
+            result.lower(UNVERIFIED, f"{result.shown(change.path)}: {change.doubt}")
         elif change.after is None:
             result.lower(FAILED, f"the artifact {result.shown(change.path)} does not exist")
 
@@ -123,7 +122,6 @@ def _deliver(result: Seal, ledger: Ledger, output: Output, change: Change) -> No
         ledger.record("error", component="seal", reason=describe_for_record(error))
         result.lower(FAILED, f"{result.shown(output.path)} could not be written: {describe_for_record(error)}")
         return
-    result.output_written = True
     change.after, change.exact = digest_bytes(output.content), True
     change.claim(whole=True, tainted=result.verdict != APPROVED)
     ledger.note("wrote", path=os.path.realpath(output.path), sha256=change.after, whole=True)

@@ -8,7 +8,7 @@ import time
 from guard.base.clock import timestamp
 from guard.base.files import size_of
 from guard.client.payloads import GATE_FAILED, Reply, ToolUse
-from guard.client.tools import AGENT_TOOLS, READ_ONLY, comparable
+from guard.client.tools import AGENT_TOOLS, READ_ONLY, comparable, has_effects
 from guard.config.sources import DEFAULT_FILE
 from guard.evidence.observer import open_call, record_call
 from guard.evidence.scan import follow, is_helper, scan
@@ -66,7 +66,7 @@ class Gate:
         key = self.payload.session, self.payload.agent_id
         self.path = scan(ledger, self.policy).get(key)
         if not self.policy.enforcing:
-            return Reply()  # the scan records each call once it is on disk
+            return self._observe(ledger, ledger.threads.get(key))
         if ledger.fault:
             return self._halt(ledger)
         if objection := self._objection(ledger):
@@ -75,6 +75,13 @@ class Gate:
         if thread and (call := self._find(ledger, thread)):
             return self._judge(ledger, thread, call)
         return self._give_up(ledger, thread)
+
+    def _observe(self, ledger: Ledger, thread: Thread | None) -> Reply:
+        """The scan records a call once it is on disk. Until then, overlapping runs must reckon with a weak one."""
+        if has_effects(self.use.tool) and not (thread and thread.calls.get(self.call_id)):
+            path = self.use.path and os.path.realpath(self.use.path)
+            ledger.note("unjudged", id=self.call_id, label="", path=path, weak=True, agent_id=None, origin=None)
+        return Reply()
 
     def _objection(self, ledger: Ledger) -> str | None:
         """What can be refused without knowing the model."""
@@ -122,8 +129,9 @@ class Gate:
         earlier = EarlierCall(path, self.call_id)
         if earlier.found is None:
             return None
+        entry, tool, earlier_arguments = earlier.found
         weakest = max(earlier.models, key=lambda model: bool(self.policy.refusal(model, thread.agent_type)))
-        call = open_call(*earlier.found, weakest)
+        call = open_call(entry, self.call_id, tool, earlier_arguments, weakest)
         return call if self._is_free(ledger, call) and arguments in (None, comparable(call["arguments"])) else None
 
     def _judge(self, ledger: Ledger, thread: Thread, call: OpenCall) -> Reply:

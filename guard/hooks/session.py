@@ -84,7 +84,7 @@ def on_compaction(hook: Hook) -> Reply:
     with hook.ledger() as ledger:
         follow(ledger, hook.payload)
         path = scan(ledger, hook.policy).get((hook.payload.session, None))
-        if (ledger.wrapped and ledger.fault) or (path and pending_rewind(ledger.state, branch(path))):
+        if (ledger.wrapped and ledger.fault) or (path and pending_rewind(ledger.state, hook.policy, branch(path))):
             return Reply.refuse("a halted conversation is not compacted. Rewind it, or start a new one", status=0)
     return Reply()
 

@@ -16,6 +16,7 @@ from guard.records.verdict import UNVERIFIED
 from guard.review.verify import verify
 
 IN_PROGRESS = "in_progress"
+NOT_STARTED = "not_started"
 
 
 @dataclass
@@ -83,12 +84,12 @@ def report_of_run(state: StateDir, run_id: str) -> RunReport:
 
 def report_of_last_run(state: StateDir, pipeline: str | None) -> RunReport:
     folders = [folder for folder in _pipelines(state) if pipeline in (None, folder.name)]
-    starts = [start for folder in folders if (start := next(_starts(folder), None))]
-    if not starts:
+    latest = [record for folder in folders if (record := next(_newest_first(folder), None))]
+    if not latest:
         known = ", ".join(folder.name for folder in _pipelines(state))
         what = f"no run of {pipeline}. It has: {known}" if pipeline and known else "no run. Is --state-dir needed?"
         raise UsageError(f"the journal in {state.path} has {what}")
-    return report_of_run(state, str(max(starts, key=lambda start: str(start.get("timestamp"))).get("run_id")))
+    return report_of_run(state, str(max(latest, key=lambda record: str(record.get("timestamp"))).get("run_id")))
 
 
 def report_of_artifact(state: StateDir, artifact: str) -> RunReport:
@@ -114,6 +115,8 @@ def _report(state: StateDir, report: RunReport, records: list[Record]) -> RunRep
     locks = [os.path.basename(str(record["lock"])) for record in records if record.get("lock")]
     if not report.ended and any(is_locked(f"{state.locks}/{lock}") for lock in locks):
         report.verdict, report.reason = IN_PROGRESS, None
+    elif not report.ended and not report.started:
+        report.verdict, report.reason = NOT_STARTED, "no prompt has followed"
     return report
 
 
@@ -121,10 +124,11 @@ def _pipelines(state: StateDir) -> list[Path]:
     return sorted(Path(state.journal).glob("*/"))
 
 
-def _starts(folder: Path) -> Iterator[Record]:
+def _newest_first(folder: Path) -> Iterator[Record]:
+    """Not only starts: with installed hooks, a switch between two prompts comes before its run's."""
     for path in sorted(folder.glob("*.jsonl"), reverse=True):
         for _, line in lines_backwards(str(path)):
-            if b'"start"' in line and (record := object_in(line)) and record.get("event") == "start":
+            if (record := object_in(line) if line else None) and record.get("run_id"):
                 yield record
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from guard.base.errors import EvidenceError, UsageError
+from guard.base.files import write_all
 from guard.client import settings as client_settings
 from guard.client.command import DISARMING_FLAGS, Command
 from guard.client.program import START_TIMEOUT, version_problem
@@ -126,7 +127,7 @@ class Arming:
         )
         witness = Path(witness_path(self.folder, _SCOPE, "SessionStart"))
         if not witness.exists():
-            os.write(2, done.stderr[-2000:])
+            write_all(2, done.stderr[-2000:])
             raise EvidenceError(
                 "the client did not run the guard's hooks. Look for an invalid value in --settings, "
                 "allowManagedHooksOnly or disableAllHooks in managed settings, or a wrapper that turns hooks off"

@@ -5,7 +5,7 @@ import shutil
 from dataclasses import dataclass, field
 
 from guard.base.errors import UsageError, describe, describe_for_record
-from guard.base.files import lock, replace_file
+from guard.base.files import lock, replace_file, write_all
 from guard.config.snapshot import freeze
 from guard.evidence import artifacts
 from guard.evidence.ledger import Ledger
@@ -16,7 +16,6 @@ from guard.records import journal
 from guard.records.verdict import APPROVED, FAILED, RUN_EXIT, UNVERIFIED
 from guard.run.arming import Arming
 from guard.run.attempts import Attempts, Job
-from guard.run.output import write_all
 
 # What a full, vanished or damaged state folder raises.
 _STATE_ERRORS = (OSError, EOFError, ValueError, TypeError)

@@ -4,12 +4,8 @@ import os
 from collections.abc import Callable
 
 from guard.base.codec import dumps, object_in
+from guard.base.files import write_all
 from guard.client.stream import answered_response, is_result, rejected_result, reports_start_hook
-
-
-def write_all(descriptor: int, data: bytes) -> None:
-    with open(descriptor, "wb", closefd=False) as stream:
-        stream.write(data)
 
 
 class Relay:

@@ -86,7 +86,7 @@ def rewind_if_halted(command: Command, policy: Policy, state: StateDir) -> tuple
         return command, None
     hint = session if session.endswith(".jsonl") else f"{project_folder(os.getcwd())}/{session}.jsonl"
     path = find_transcript(session, hint)
-    rewind = pending_rewind(state, branch(path, command.value("--resume-session-at"))) if path else None
+    rewind = pending_rewind(state, policy, branch(path, command.value("--resume-session-at"))) if path else None
     if path is None or rewind is None:
         return command, None
     return _on_approved_model(_rewound(command, rewind, session, path), rewind, policy), rewind

@@ -106,3 +106,11 @@ def test_check_prints_what_it_read(session):
         (None, None, False),
     ]
     assert session.guard("check", "claude-fable-5").returncode == 0
+
+
+def test_a_misspelled_variable_is_refused_and_an_unrelated_one_ignored(load, monkeypatch):
+    monkeypatch.setenv("MODEL_FLOOR_EXPORTER_SERVICE_HOST", "exporter")
+    assert load(FULL).floor == ["claude-opus-5"]
+    monkeypatch.setenv("MODEL_FLOOR_DENNY", "opus")
+    with pytest.raises(UsageError, match="Did you mean MODEL_FLOOR_DENY"):
+        load(FULL)

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from guard.drill.scripted_api import text
+from guard.drill.scripted_api import text, tool
 from tests.support.records import FLOOR, WEAK
 from tests.support.session import Session
 
@@ -200,3 +200,42 @@ def test_weak_bytes_that_a_shell_brings_back_stay_weak(session):
     assert verdict(session) == "below_floor"
     make(session, content="weak")
     assert verdict(session) == "approved"
+
+
+def test_a_call_that_an_observing_run_has_not_yet_judged_counts_as_weak(pair):
+    mine, observing = pair
+    observing.configure('mode = "observe"', artifacts=["*.md"])
+    call = tool("Bash", command="write")
+    observing.gate(call)
+    observing.put("weak.md", "weak")
+    mine.configure(artifacts=["*.md"])
+    mine.act(name="scratch", kind="Bash")
+    mine.stop()
+    assert verdict(mine, "weak.md") == "unverified"
+
+
+def test_an_interrupted_prompt_claims_only_what_it_wrote_itself(session):
+    session.configure(artifacts=["*.md"])
+    session.begin().act()
+    session.act(name="scratch", kind="Bash")
+    session.put("later.md", "by hand")
+    session.begin()
+    assert (verdict(session), verdict(session, "later.md")) == ("approved", "unverified")
+
+
+def test_two_policies_on_one_session_do_not_contest_its_files(session):
+    session.put("draft.md", "old")
+    call, commands = session.write_call(kind="Edit"), (session.command, [*session.command, "--pipeline", "team"])
+
+    def both(payload):
+        for session.command in commands:
+            assert session.send(payload).returncode == 0
+
+    both(session.payload("UserPromptSubmit"))
+    session.respond(FLOOR, call)
+    both(session.call_payload(call))
+    session.put("draft.md", "new")
+    both(session.call_payload(call, "PostToolUse"))
+    session.respond(FLOOR, text("done"))
+    both(session.payload("Stop", last_assistant_message="done"))
+    assert (verdict(session), session.verdicts()) == ("approved", ["approved", "approved"])

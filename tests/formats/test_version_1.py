@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from guard.evidence.halts import pending_rewind
+from guard.policy.rules import Policy
 from guard.records.state import StateDir
 
 WRITTEN = Path(__file__).with_name("v1")
@@ -38,5 +39,8 @@ def test_the_journal_and_its_pruned_counts_are_exported(old):
 
 def test_a_halted_conversation_is_still_known(old):
     for mark in (old.state / "halted").iterdir():
-        origin = json.loads(mark.read_text())["origin"]
-        assert pending_rewind(StateDir(str(old.state)), [{"uuid": origin["uuid"]}]).origin == origin
+        origin = json.loads(mark.read_text())["rewind"]["origin"]
+        assert (
+            pending_rewind(StateDir(str(old.state)), Policy(floor=["opus-5"]), [{"uuid": origin["uuid"]}]).origin
+            == origin
+        )

@@ -276,3 +276,9 @@ def test_the_gate_stops_waiting_when_the_client_is_gone(session):
         wait_until(lambda: any(b'"response"' in log.read_bytes() for log in session.state.glob("active/*/log")))
         client.kill()
     assert (finish(process).returncode, len(session.journal("start"))) == (2, 1)
+
+
+def test_a_halt_for_an_unknown_name_ends_once_the_name_is_mapped(session):
+    assert halted(session.begin().act("prod"))
+    session.configure(f'[names]\nprod = "{FLOOR}"')
+    assert session.begin().act("prod").returncode == 0

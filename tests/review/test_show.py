@@ -55,3 +55,11 @@ def test_a_run_with_no_seal_is_unverified(session):
 def test_what_cannot_be_found_is_a_clear_error(session, which):
     done = session.guard("show", *which)
     assert (done.returncode, "Traceback" in done.stderr) == (2, False)
+
+
+def test_a_switch_refused_between_two_prompts_is_the_last_thing_shown(session):
+    session.begin().act()
+    session.stop()
+    session.switch(WEAK)
+    shown = json.loads(session.guard("show", "--last", "--format", "json").stdout)
+    assert (shown["verdict"], [each["to"] for each in shown["denials"]]) == ("not_started", [WEAK])

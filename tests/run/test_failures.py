@@ -107,3 +107,9 @@ def test_redirecting_the_output_to_an_artifact_points_to_the_option(newest_job):
         ["sh", "-c", '"$@" >draft.md', "sh", GUARD, "run", *POLICY, "--", *newest_job.claude(*ON_FLOOR)]
     )
     assert (done.returncode, "--output" in done.stderr, newest_job.api.requests) == (2, True, [])
+
+
+def test_a_file_that_something_else_replaced_is_not_approved(newest_job):
+    job = newest_job
+    job.script = in_turn(job.writing(), then=lambda _: (job.put("draft.md", "foreign"), Answer([text("done")]))[-1])
+    assert (job.run(*ON_FLOOR).returncode, job.verify()) == (4, 4)

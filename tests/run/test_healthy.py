@@ -5,8 +5,8 @@ import json
 import pytest
 
 from guard.drill.scripted_api import Answer, text, tool
-from tests.support.job import in_turn, results
-from tests.support.records import FLOOR, WEAK
+from tests.support.job import POLICY, in_turn, results
+from tests.support.records import FLOOR, GUARD, WEAK
 
 ON_FLOOR = ("write", "--model", FLOOR)
 
@@ -187,3 +187,23 @@ def test_the_agent_makes_the_artifacts_folder_itself(job):
     job.script = in_turn(Answer([tool("Bash", command="mkdir site && echo x >site/draft.md")]))
     done = job.run(*ON_FLOOR, "--allowedTools", "Bash", policy=("--floor", FLOOR, "--artifact", "site/draft.md"))
     assert (done.returncode, job.verify("site/draft.md")) == (0, 0)
+
+
+@pytest.mark.parametrize("form", [(), ("--output-format", "stream-json", "--verbose")], ids=["text", "stream"])
+def test_a_long_answer_into_a_slow_pipe_that_is_also_standard_error(job, form):
+    job.script = in_turn(job.writing(), Answer([text("x" * 200_000)]))
+    words = [GUARD, "run", *POLICY, "--", *job.claude(*ON_FLOOR, *form)]
+    done = job.call(["bash", "-c", 'set -o pipefail; "$@" 2>&1 | { sleep 4; cat; }', "bash", *words])
+    assert_approved(job, done)
+    assert "x" * 200_000 in done.stdout
+
+
+def test_a_command_that_forks_may_use_a_cheaper_agent(job):
+    job.put("model-floor.toml", '[agents]\nlinks = "haiku"')
+    job.put(".claude/agents/links.md", "---\nname: links\ndescription: d\nmodel: haiku\n---\nCheck.\n")
+    job.forking_skill()
+    check = tool("Agent", description="d", prompt="p", subagent_type="links", run_in_background=False)
+    fork = in_turn(job.writing(), Answer([check]))
+    job.script = lambda request: Answer([text("fine")]) if "haiku" in request.model else fork(request)
+    assert_approved(job, job.run("/draft", "--model", FLOOR))
+    assert any("haiku" in model for model in job.api.served)
