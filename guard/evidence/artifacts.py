@@ -25,8 +25,12 @@ def located(path: str) -> str:
     return os.path.join(os.path.realpath(folder), name)
 
 
+def is_glob(pattern: str) -> bool:
+    return bool(set("*?[") & set(pattern))
+
+
 def watch(ledger: Ledger, policy: Policy) -> None:
-    ledger.globs = [(root, pattern) for root, pattern in policy.artifacts if set("*?[") & set(pattern)]
+    ledger.globs = [(root, pattern) for root, pattern in policy.artifacts if is_glob(pattern)]
     paths = [located(os.path.join(*artifact)) for artifact in policy.artifacts if artifact not in ledger.globs]
     ledger.literals = list(dict.fromkeys(paths))
 

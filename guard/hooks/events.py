@@ -27,7 +27,7 @@ EVENTS = {
     "PreModelSwitch": Event(SWITCH_GUARD, "switch_guard", "guard_switch", deadline=20),
     "PostModelSwitch": Event("recorder", "recorder", "record_switch", deadline=20),
     "PreToolUse": Event(GATE, "gate", "gate_call", matcher=f"^(?!({'|'.join(READ_ONLY)})$)"),
-    "PostToolUse": Event("hook", "session", "on_call_done", matcher="|".join(FILE_TOOLS + AGENT_TOOLS)),
+    "PostToolUse": Event("hook", "call_done", "on_call_done", matcher="|".join(FILE_TOOLS + AGENT_TOOLS)),
     "SessionStart": Event("hook", "session", "on_session_start"),
     "UserPromptSubmit": Event("hook", "session", "on_prompt"),
     "PreCompact": Event("hook", "session", "on_compaction"),

@@ -184,6 +184,6 @@ class Gate:
         """Outside the lock, and cheap: a long response keeps a gate waiting for minutes."""
         until = time.monotonic() + min(_RESCAN if self.path else 0.01, self.policy.gate_deadline / 4)
         while True:
-            time.sleep(0.002 if time.monotonic() - self.began < 1 else 0.02)
+            time.sleep(0.002 if time.monotonic() - self.began < 10 else 0.02)
             if time.monotonic() >= until or (self.path and size_of(self.path) != known):
                 return

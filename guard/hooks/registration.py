@@ -11,6 +11,7 @@ from typing import Any
 
 from guard.base.codec import dumps
 from guard.client.payloads import GATE_FAILED, Reply
+from guard.client.tools import AGENT_TOOLS
 from guard.hooks.events import EVENTS, GATE, Event
 from guard.policy.rules import LONGEST_GATE_DEADLINE
 from guard.records.journal import new_record
@@ -54,6 +55,8 @@ class Registration:
     observing: str = "false"  # a command that succeeds if the policy only observes
     # The exec form is out of reach of CLAUDE_CODE_SHELL_PREFIX, which a project's settings can set.
     exec_form: bool = False
+    # The names of all artifacts, if they are known. A write to any other file then needs no Python after it.
+    file_names: tuple[str, ...] | None = None
 
     def groups(self) -> dict[str, list[Any]]:
         return {name: [self._group(event)] for name, event in EVENTS.items()}
@@ -76,7 +79,15 @@ class Registration:
         steps += [_printed(reply.stdout)] if event.blocks else []
         # 2 is the hook's own refusal, and 143 the client's SIGTERM. After a Stop hook, 2 would restart the agent.
         on_failure = f"case $? in 2|143) ;; *) {'; '.join(steps)};; esac; false"
-        return f"{_MARK} {self.launcher} {self.arguments} || {{ {on_failure}; }} || exit {2 if event.blocks else 1}"
+        return f"{_MARK} {self._filter(event)}{self.launcher} {self.arguments} || {{ {on_failure}; }} || exit {2 if event.blocks else 1}"
+
+    def _filter(self, event: Event) -> str:
+        names = self.file_names
+        # A name that JSON would escape can't be looked for in the payload.
+        if event is not EVENTS["PostToolUse"] or names is None or any(dumps(name) != f'"{name}"' for name in names):
+            return ""
+        wanted = "|".join(f"*{shlex.quote(word)}*" for word in (*names, *map(dumps, AGENT_TOOLS)))
+        return f'p=$(cat) && case $p in {wanted}) ;; *) exit 0;; esac; printf %s "$p" | '
 
     def _trace(self, event: Event) -> str:
         record = new_record("error", "", self.pipeline, component=event.component, reason="the hook could not start")

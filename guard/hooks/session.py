@@ -1,18 +1,16 @@
-"""The hooks that mark sessions and prompts, and follow up on calls."""
+"""The hooks that mark sessions, prompts and compactions."""
 
 from __future__ import annotations
 
 import os
 import time
 
-from guard.client.payloads import Reply, ToolUse
-from guard.client.tools import FILE_TOOLS
+from guard.client.payloads import Reply
 from guard.client.transcript import WRITE_LAG
 from guard.client.variables import DISARMING_VARIABLES, disarming_variables
 from guard.evidence import artifacts
 from guard.evidence.scan import follow, scan
 from guard.hooks.lifecycle import end_installed_run, ensure_started, seal_installed
-from guard.records.sidecar import sha256_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -58,19 +56,6 @@ def _begin_prompt(ledger: Ledger, hook: Hook) -> None:
     ledger.prompt_id, ledger.responses_before_prompt = hook.payload.prompt_id, ledger.main_responses
     ledger.spawns.pop(None, None)
     ledger.has_own_writers |= hook.payload.is_command
-
-
-def on_call_done(hook: Hook) -> Reply:
-    """After a file tool, note what it left. After an Agent call, end the parent too: a halt ends only the subagent."""
-    use = ToolUse(hook.payload)
-    with hook.ledger() as ledger:
-        if use.tool in FILE_TOOLS and use.path and (ledger.literals or ledger.globs):
-            path = os.path.realpath(use.path)
-            ledger.note("wrote", path=path, sha256=sha256_of(path), whole=use.tool == "Write")
-        if ledger.fault and hook.policy.enforcing:
-            seal_installed(ledger, hook)
-            return Reply.end_turn(f"halted: {ledger.fault['reason']}")
-    return Reply()
 
 
 def on_compaction(hook: Hook) -> Reply:

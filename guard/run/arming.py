@@ -15,6 +15,7 @@ from guard.client.command import DISARMING_FLAGS, Command
 from guard.client.program import START_TIMEOUT, version_problem
 from guard.client.settings import Settings, add_hooks, handlers, map_handlers, table, without_effect
 from guard.client.variables import DISARMING_VARIABLES, disarming_variables, resolve_alias
+from guard.evidence.artifacts import is_glob
 from guard.hooks.context import PROBE_VARIABLE, RUN_VARIABLE
 from guard.hooks.probe import witness_path
 from guard.hooks.registration import Registration, direct_launcher, is_ours
@@ -60,6 +61,7 @@ class Arming:
             shlex.quote(state.path),
             observing="false" if policy.enforcing else "true",
             exec_form=True,
+            file_names=_file_names(policy),
         )
         self.settings = add_hooks(self.own.values, registration.groups(), "--settings") | {"disableAllHooks": False}
         variables = dict.fromkeys((*DISARMING_VARIABLES, PROBE_VARIABLE), "") | {RUN_VARIABLE: self.folder}
@@ -140,6 +142,13 @@ class Arming:
         path = Path(self.folder, name)
         path.write_text(json.dumps(settings))
         return str(path)
+
+
+def _file_names(policy: Policy) -> tuple[str, ...] | None:
+    if any(is_glob(pattern) for _, pattern in policy.artifacts):
+        return None
+    paths = [os.path.join(*artifact) for artifact in policy.artifacts]
+    return tuple(dict.fromkeys(map(os.path.basename, [*paths, *map(os.path.realpath, paths)])))
 
 
 def _off(settings: Settings) -> object:

@@ -207,3 +207,11 @@ def test_a_command_that_forks_may_use_a_cheaper_agent(job):
     job.script = lambda request: Answer([text("fine")]) if "haiku" in request.model else fork(request)
     assert_approved(job, job.run("/draft", "--model", FLOOR))
     assert any("haiku" in model for model in job.api.served)
+
+
+@pytest.mark.parametrize("name", ["it's $(odd).md", "naïve.md"])
+def test_a_write_to_an_artifact_of_any_name_is_noted(newest_job, name):
+    job = newest_job
+    job.script = in_turn(job.writing("other.md"), job.writing(name))
+    assert job.run(*ON_FLOOR, policy=("--floor", FLOOR, "--artifact", name)).returncode == 0
+    assert job.sidecar("seal", name)[0]["exact"]
