@@ -79,7 +79,8 @@ class Registration:
         steps += [_printed(reply.stdout)] if event.blocks else []
         # 2 is the hook's own refusal, and 143 the client's SIGTERM. After a Stop hook, 2 would restart the agent.
         on_failure = f"case $? in 2|143) ;; *) {'; '.join(steps)};; esac; false"
-        return f"{_MARK} {self._filter(event)}{self.launcher} {self.arguments} || {{ {on_failure}; }} || exit {2 if event.blocks else 1}"
+        call = f"{self._filter(event)}{self.launcher} {self.arguments}"
+        return f"{_MARK} {call} || {{ {on_failure}; }} || exit {2 if event.blocks else 1}"
 
     def _filter(self, event: Event) -> str:
         names = self.file_names
