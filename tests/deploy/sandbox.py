@@ -32,4 +32,4 @@ def sandboxed(command, *, uid, gid, folder="/", readable=None, writable=None):
             words += ["--dir", parent]  # or it would be made for root alone
         words += [option, outside, inside]
     user = [program("setpriv"), f"--reuid={uid}", f"--regid={gid}", "--clear-groups", "--no-new-privs"]
-    return [*words, "--chdir", folder, *user, *command]
+    return [*words, "--dir", folder, "--chdir", folder, *user, *command]
