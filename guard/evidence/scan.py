@@ -77,7 +77,8 @@ def scan(ledger: Ledger, policy: Policy, *, final: bool = False) -> dict[tuple[s
             if final or size_of(path) != thread.cursor[0]:
                 _read(ledger, policy, thread, path, final)
         except FileNotFoundError:
-            continue  # it is being moved to a worktree
+            if final:  # before that, it may be on its way to a worktree
+                _lose_proof(ledger, "a transcript of the run is missing")
     prompted = {(name, None) for name, session in ledger.sessions.items() if session["prompted"]}
     if final and (prompted | set(ledger.threads)) - set(paths):
         _lose_proof(ledger, "a transcript of the run is missing")

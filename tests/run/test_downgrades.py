@@ -160,3 +160,11 @@ def test_a_gate_that_cannot_start_leaves_the_run_unverified(job):
     job.script = hide_the_policy
     done = job.run(*ON_FLOOR)
     assert (done.returncode, "the gate failed" in done.stderr, job.author()) == (4, True, None)
+
+
+def test_a_transcript_that_is_listed_but_gone_at_the_end_is_unverified(job):
+    job.script = job.delegating()
+    dangle = f"ln -sf gone {job.home}/.claude/projects/*/*/subagents/agent-*.jsonl"
+    job.put(".claude/settings.json", {"hooks": {"SessionEnd": [{"hooks": [{"type": "command", "command": dangle}]}]}})
+    done = job.run("DELEGATE", "--model", FLOOR)
+    assert (done.returncode, "is missing" in done.stderr, job.verify()) == (4, True, 4)
