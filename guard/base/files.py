@@ -91,6 +91,19 @@ def lock(path: str) -> int:
     return descriptor
 
 
+def lock_folder(path: str) -> int:
+    """As `lock`, for a folder that the holder may remove. Those who waited for it then get FileNotFoundError."""
+    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        if not os.path.samestat(os.fstat(descriptor), os.stat(path)):
+            raise FileNotFoundError(2, "The folder was replaced", path)
+    except BaseException:
+        os.close(descriptor)
+        raise
+    return descriptor
+
+
 def is_locked(path: str) -> bool:
     """Whether a living process holds `lock(path)`. Needs only read access."""
     try:

@@ -10,7 +10,7 @@ import marshal
 import os
 
 from guard.base.codec import dumps
-from guard.base.files import append_lines, is_locked, lock, read_bytes, replace_file
+from guard.base.files import append_lines, is_locked, lock_folder, read_bytes, replace_file
 from guard.client.transcript import Reader
 from guard.records import journal, sidecar
 from guard.records.state import StateDir
@@ -150,10 +150,7 @@ class Ledger:
     @classmethod
     def open(cls, folder: str, create_in: StateDir | None = None) -> Self:
         """Locked, for a `with` block. Given a state folder, a missing or dead ledger is made anew."""
-        if create_in and not os.path.isdir(folder):
-            create_in.create()
-            os.makedirs(folder, exist_ok=True)
-        mutex = lock(folder + "/mutex")
+        mutex = _lock_or_make(folder, create_in) if create_in else lock_folder(folder)
         try:
             ledger = cls.peek(folder) if not create_in or os.path.exists(folder + "/state") else None
             if create_in and not (ledger and ledger.is_alive):
@@ -269,6 +266,18 @@ class Ledger:
             self._log_is_stale = False
         if entries:
             append_lines(self._folder + "/log", entries)
+
+
+def _lock_or_make(folder: str, state: StateDir) -> int:
+    while True:
+        try:
+            return lock_folder(folder)
+        except FileNotFoundError:  # it is new, or a hook of another scope has just ended the session
+            state.create()
+            try:
+                os.mkdir(folder)
+            except FileExistsError:
+                pass
 
 
 def _thread(values: dict[str, Any]) -> Thread:

@@ -86,5 +86,6 @@ def on_session_end(hook: Hook) -> Reply:
             unattended = os.environ.get("CLAUDE_CODE_ENTRYPOINT") == "sdk-cli"
             ledger.changed_since_seal |= unattended and artifacts.contents(ledger) != ledger.sealed_contents
             seal_installed(ledger, hook, None if ledger.turn_ended else "the session ended before the turn did")
-    discard(ledger)
+        ledger.flush()
+        discard(ledger)  # under the lock, as hooks of other scopes are called for this event too
     return Reply()

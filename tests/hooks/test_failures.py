@@ -68,9 +68,7 @@ def test_a_bad_policy(session, payload, content):
     assert session.journal("error")
 
 
-@pytest.mark.parametrize(
-    "victim", ["journal/blog/*.jsonl", "active/*/state", "active/*/mutex", "../work/*.models.jsonl"]
-)
+@pytest.mark.parametrize("victim", ["journal/blog/*.jsonl", "active/*/state", "../work/*.models.jsonl"])
 def test_a_record_that_cannot_be_written(session, payload, event, victim):
     if "work" in victim and event == "PreToolUse":  # an approved call is for the journal alone
         session.respond("claude-fable-5", text("a switch, for the sidecar"))
