@@ -9,7 +9,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from guard.evidence.ledger import Origin
+    from guard.evidence.shapes import Origin
     from guard.records.journal import Record
 
 

@@ -23,14 +23,14 @@ if TYPE_CHECKING:
     from guard.records.state import StateDir
 
 
-def mark_halted(ledger: Ledger, policy: Policy) -> None:
+def mark_halted(ledger: Ledger, policy: Policy, earlier_line: str | None) -> None:
     ledger.flush()
     ledger.history_is_clean, ledger.has_halted = False, True
     activity = Activity(ledger.folder)
     rewind = plan_rewind(ledger, policy, activity)
-    mark = {"rewind": vars(rewind), "weak": [pair for pair in ledger.seen if policy.refusal(pair[1], pair[0])]}
+    mark = {"rewind": vars(rewind), "weak": ledger.weak(policy)}
     agents = {response.agent_id for response in activity.kept if policy.refusal(response.model, response.agent)}
-    for key in filter(None, (rewind.origin["uuid"] if rewind.origin else ledger.prompt_id, *agents)):
+    for key in filter(None, (rewind.origin["uuid"] if rewind.origin else ledger.prompt_id, earlier_line, *agents)):
         replace_file(ledger.state.halt_mark(key), dumps(mark).encode())
 
 

@@ -18,41 +18,12 @@ from guard.records.verdict import UNVERIFIED, worst
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Self, TypedDict
+    from typing import Any, Self
 
+    from guard.evidence.shapes import Fault, OpenCall, Origin, Session
+    from guard.policy.rules import Policy
     from guard.records.journal import Record
     from guard.records.verdict import Verdict
-
-    class Origin(TypedDict):
-        """The response of the main conversation that a response or call descends from: where a rewind would cut."""
-
-        number: int
-        session: str
-        uuid: str | None
-        parent: str | None
-        timestamp: str
-
-    class OpenCall(TypedDict):
-        """An occurrence of a call in a transcript that has no result yet."""
-
-        id: str
-        line: str
-        tool: str
-        model: str
-        arguments: object
-        recorded: bool
-
-    class Fault(TypedDict):
-        verdict: Verdict
-        reason: str
-        origin: Origin | None  # set when a lost stream is the cause
-
-    class Session(TypedDict):
-        path: str
-        since: str  # lines older than this, at the head of a copied file, belong to earlier runs
-        copied: bool
-        prompted: bool
-
 
 _JOURNAL_ONLY = ("call", "usage", "seal")
 _REMEMBERED = 256
@@ -195,6 +166,10 @@ class Ledger:
             return []
         answered = (thread for thread in self.threads.values() if thread.agent_id and thread.answered)
         return [thread for thread in answered if not (thread.origin or thread.started_by_call)]
+
+    def weak(self, policy: Policy) -> list[tuple[str | None, str]]:
+        """Each agent type and model that has served below its floor."""
+        return [(agent, model) for agent, model in self.seen if policy.refusal(model, agent)]
 
     def record(self, event: str, /, **fields: object) -> None:
         record = journal.new_record(event, self.run_id, self.pipeline, **fields)

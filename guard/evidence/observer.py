@@ -14,7 +14,8 @@ from guard.records.verdict import BELOW_FLOOR, UNVERIFIED
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from guard.client.transcript import Entry
-    from guard.evidence.ledger import Ledger, OpenCall, Thread
+    from guard.evidence.ledger import Ledger, Thread
+    from guard.evidence.shapes import OpenCall
     from guard.policy.rules import Policy
 
 

@@ -6,7 +6,8 @@ from guard.evidence.activity import Activity, descends
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from guard.evidence.ledger import Ledger, Origin
+    from guard.evidence.ledger import Ledger
+    from guard.evidence.shapes import Origin
     from guard.policy.rules import Policy
 
 

@@ -22,8 +22,9 @@ if TYPE_CHECKING:
     from guard.evidence.ledger import Ledger
     from guard.policy.rules import Policy
 
-ANSWER_DEADLINE = 10.0  # seconds for a response that the client has finished to reach the disk
+_LONGEST_ANSWER_WAIT = 80.0  # seconds; within the deadline of the hooks that wait
 _ANCHOR = 512
+_MISSING = "a transcript of the run is missing"
 
 
 def follow(ledger: Ledger, payload: Payload) -> None:
@@ -66,27 +67,43 @@ def is_helper(ledger: Ledger, payload: Payload) -> bool:
 
 def scan(ledger: Ledger, policy: Policy, *, final: bool = False) -> dict[tuple[str, str | None], str]:
     """Returns each thread's file. `final` means that the client has ended, so nothing more will be written."""
-    paths: dict[tuple[str, str | None], str] = {}
-    for name, session in ledger.sessions.items():
-        if path := find_transcript(name, session["path"]):
-            session["path"] = path
-            paths |= {(name, agent_id): file for agent_id, file in _files(path).items()}
+    paths = _locate(ledger)
     for key, path in paths.items():
         thread = _thread(ledger, *key)
         try:
             if final or size_of(path) != thread.cursor[0]:
                 _read(ledger, policy, thread, path, final)
         except FileNotFoundError:
-            if final:  # before that, it may be on its way to a worktree
-                _lose_proof(ledger, "a transcript of the run is missing")
-    prompted = {(name, None) for name, session in ledger.sessions.items() if session["prompted"]}
-    if final and (prompted | set(ledger.threads)) - set(paths):
-        _lose_proof(ledger, "a transcript of the run is missing")
+            pass  # it may be on its way to a worktree. If it is gone, `require_evidence` finds that
     if final:
-        require_answers(ledger)
+        if any(session["prompted"] and (name, None) not in paths for name, session in ledger.sessions.items()):
+            _lose_proof(ledger, _MISSING)
+        require_evidence(ledger)
         judge_forked_answer(ledger, policy)
     _judge(ledger, policy)
     return paths
+
+
+def _locate(ledger: Ledger) -> dict[tuple[str, str | None], str]:
+    paths: dict[tuple[str, str | None], str] = {}
+    for name, session in ledger.sessions.items():
+        if path := find_transcript(name, session["path"]):
+            session["path"] = path
+            paths |= {(name, agent_id): file for agent_id, file in _files(path).items()}
+    return paths
+
+
+def answer_deadline(policy: Policy) -> float:
+    """Seconds for a response that the client has finished to reach the disk, on a machine that stalls."""
+    return min(policy.gate_deadline, _LONGEST_ANSWER_WAIT)
+
+
+def require_evidence(ledger: Ledger) -> None:
+    """Before a seal: each transcript is still there, and holds the last answer that the client reported."""
+    for key in set(ledger.threads) - {key for key, path in _locate(ledger).items() if os.path.isfile(path)}:
+        _lose_proof(ledger, _MISSING)
+        del ledger.threads[key]  # the loss is this run's, and not the next prompt's too
+    require_answers(ledger)
 
 
 def require_answers(ledger: Ledger) -> None:
@@ -100,13 +117,18 @@ def judge_forked_answer(ledger: Ledger, policy: Policy) -> None:
     _judge(ledger, policy)
 
 
-def _judge(ledger: Ledger, policy: Policy) -> None:
+def judge_responses(ledger: Ledger, policy: Policy, earlier_line: str | None = None) -> None:
+    """`earlier_line` is that of a response from before this run, which counts because its call is made now."""
     for agent, model in ledger.seen:
         refusal = policy.refusal(model, agent)
         if refusal and ledger.condemn(BELOW_FLOOR, refusal) and ledger.enforcing:
             from guard.evidence.halts import mark_halted
 
-            mark_halted(ledger, policy)
+            mark_halted(ledger, policy, earlier_line)
+
+
+def _judge(ledger: Ledger, policy: Policy) -> None:
+    judge_responses(ledger, policy)
     unreviewed = ledger.first and not ledger.history_is_clean and ledger.earlier_weak is None
     if unreviewed and os.listdir(ledger.state.halted):
         from guard.evidence.halts import review_history

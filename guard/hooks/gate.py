@@ -11,13 +11,13 @@ from guard.client.payloads import GATE_FAILED, Reply, ToolUse
 from guard.client.tools import AGENT_TOOLS, READ_ONLY, comparable, has_effects
 from guard.config.sources import DEFAULT_FILE
 from guard.evidence.observer import open_call, record_call
-from guard.evidence.scan import follow, is_helper, scan
+from guard.evidence.scan import follow, is_helper, judge_responses, scan
 from guard.records.sidecar import is_sidecar
-from guard.records.verdict import BELOW_FLOOR
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from guard.evidence.ledger import Ledger, OpenCall, Origin, Thread
+    from guard.evidence.ledger import Ledger, Thread
+    from guard.evidence.shapes import OpenCall, Origin
     from guard.hooks.context import Hook
 
 # A transcript begins with its prompt, written before the request. One that is absent this long will never come.
@@ -137,8 +137,9 @@ class Gate:
     def _judge(self, ledger: Ledger, thread: Thread, call: OpenCall) -> Reply:
         first = ledger.is_news(call["line"] + self.call_id, self.hook.identity)
         thread.agent_type = thread.agent_type or self.payload.agent_type
-        if refusal := self.policy.refusal(call["model"], thread.agent_type):
-            ledger.condemn(BELOW_FLOOR, refusal)
+        if self.policy.refusal(call["model"], thread.agent_type):
+            ledger.seen.add((thread.agent_type, call["model"]))
+            judge_responses(ledger, self.policy, call["line"])
             return self._halt(ledger)
         if refusal := self.policy.refusal_of_call(self.use.tool, call["model"], thread.agent_type):
             return self._refuse(ledger, f"{refusal}. Report what you found instead")
@@ -177,8 +178,8 @@ class Gate:
         assert ledger.fault
         self._refuse(ledger, ledger.fault["reason"])
         seal_installed(ledger, self.hook)
-        weak = [(model, agent) for agent, model in ledger.seen if self.policy.refusal(model, agent)]
-        return Reply.halt(f"halted: {ledger.fault['reason']}{self.policy.remedy(*weak[0]) if weak else ''}")
+        remedy = next((self.policy.remedy(model, agent) for agent, model in ledger.weak(self.policy)), "")
+        return Reply.halt(f"halted: {ledger.fault['reason']}{remedy}")
 
     def _wait_for_growth(self, known: int) -> None:
         """Outside the lock, and cheap: a long response keeps a gate waiting for minutes."""

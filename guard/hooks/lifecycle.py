@@ -7,7 +7,7 @@ import os
 from guard.base.files import lock, read_bytes
 from guard.client.variables import resolve_alias
 from guard.evidence.artifacts import watch
-from guard.evidence.scan import follow, require_answers, scan
+from guard.evidence.scan import follow, require_evidence, scan
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -67,7 +67,7 @@ def seal_installed(ledger: Ledger, hook: Hook, failure: str | None = None) -> No
     if not ledger.wrapped and ledger.started_at and ledger.changed_since_seal:
         from guard.evidence.seal import seal
 
-        require_answers(ledger)
+        require_evidence(ledger)
         seal(ledger, hook.policy, failure)
 
 

@@ -8,7 +8,7 @@ import time
 from guard.client.payloads import Reply
 from guard.client.transcript import WRITE_LAG
 from guard.evidence.observer import answer_key
-from guard.evidence.scan import ANSWER_DEADLINE, is_helper, judge_forked_answer, require_answers, scan
+from guard.evidence.scan import answer_deadline, is_helper, judge_forked_answer, require_answers, scan
 from guard.hooks.lifecycle import ensure_started, seal_installed
 
 TYPE_CHECKING = False
@@ -24,6 +24,10 @@ _POLL = 0.01
 def on_stop(hook: Hook) -> Reply:
     payload = hook.payload
     answer = payload.text("last_assistant_message") if payload.event != "StopFailure" else None
+    # A parent must not act on an unjudged answer. The main conversation's can wait for the seal:
+    # 2.1.251 writes a response whose stream broke off only after this hook.
+    needed_now = payload.agent_id and hook.policy.enforcing
+    patience = _SETTLED + (answer_deadline(hook.policy) if needed_now else 0)
     began = time.monotonic()
     while True:
         waited = time.monotonic() - began
@@ -34,11 +38,9 @@ def on_stop(hook: Hook) -> Reply:
             scan(ledger, hook.policy)
             if ledger.fault or _has_ended(_speakers(ledger, payload), answer, waited):
                 return _end_turn(ledger, hook)
-            if waited > (ANSWER_DEADLINE if payload.agent_id else _SETTLED):
+            if waited > patience:
                 ledger.awaited.add((payload.session, payload.agent_id))
-                # A parent must not act on an unjudged answer. The main conversation's can wait for the seal:
-                # 2.1.251 writes a response whose stream broke off only after this hook.
-                if payload.agent_id:
+                if needed_now:
                     require_answers(ledger)
                 return _end_turn(ledger, hook)
         time.sleep(_POLL)

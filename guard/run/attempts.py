@@ -11,7 +11,7 @@ from guard.base.files import read_bytes
 from guard.client.command import Command
 from guard.evidence.activity import Activity, descends
 from guard.evidence.ledger import Ledger
-from guard.evidence.scan import ANSWER_DEADLINE, scan
+from guard.evidence.scan import answer_deadline, scan
 from guard.policy.rules import Policy
 from guard.records.state import StateDir
 from guard.records.verdict import BELOW_FLOOR
@@ -117,8 +117,8 @@ class Attempts:
             scan(ledger, self.policy, final=True)
             if not ledger.sessions and not self.failure:
                 ledger.fail("run", "the client did not run the guard's hooks")
-            weak = [(model, agent) for agent, model in ledger.seen if self.policy.refusal(model, agent)]
-        self.notes = list(filter(None, (self.policy.remedy(*pair).removeprefix(". ") for pair in weak)))
+        remedies = (self.policy.remedy(model, agent) for agent, model in ledger.weak(self.policy))
+        self.notes = [remedy.removeprefix(". ") for remedy in remedies if remedy]
 
     def _attempt_and_plan(self, command: Command, arming: Arming) -> bool:
         """True if another attempt might end better."""
@@ -168,7 +168,7 @@ class Attempts:
 
     def _objection(self, response_id: str | None) -> str | None:
         """The verdict so far, once the transcript holds the response that a result delivers."""
-        deadline = time.monotonic() + ANSWER_DEADLINE
+        deadline = time.monotonic() + answer_deadline(self.policy)
         while self.policy.enforcing:
             with Ledger.open(self.folder) as ledger:
                 scan(ledger, self.policy)

@@ -21,7 +21,7 @@ from guard.records.state import StateDir
 from guard.records.verdict import BELOW_FLOOR
 
 if TYPE_CHECKING:
-    from guard.evidence.ledger import Origin
+    from guard.evidence.shapes import Origin
 
 _START_ANEW = "Start a new conversation"
 _READ_ONCE = ("/dev/fd/", "/proc/self/fd/", "/dev/stdin")

@@ -109,6 +109,15 @@ def test_a_deferred_call_is_judged_however_old(session, model, status):
     assert (done.returncode, "below the floor" in done.stderr) == (status, bool(status))
 
 
+def test_a_halt_for_a_deferred_call_holds_for_later_prompts(session):
+    call = session.write_call()
+    session.prompt("earlier")
+    session.respond(WEAK, call)
+    session.hook("SessionStart", source="resume")
+    assert halted(session.gate(call))
+    assert halted(session.begin().act())
+
+
 def test_a_reused_id_approves_one_call_only(session):
     call = session.begin().write_call() | {"id": "call_0"}
     session.respond(FLOOR, call)

@@ -1,4 +1,10 @@
-from tests.support.session import finish
+import time
+
+import pytest
+
+from guard.drill.scripted_api import text
+from tests.support.records import FLOOR
+from tests.support.session import finish, halted
 
 
 def test_hooks_that_end_a_session_together_do_not_trip_over_each_other(session):
@@ -9,3 +15,32 @@ def test_hooks_that_end_a_session_together_do_not_trip_over_each_other(session):
         assert [finish(hook).stderr for hook in hooks] == [""] * 8
     assert (session.journal("error"), session.verdicts()) == ([], ["approved"] * 5)
     assert not list(session.state.glob("active/*/"))
+
+
+@pytest.mark.parametrize("whose", ["main", "subagent"])
+def test_a_prompt_whose_transcript_is_gone_is_not_approved_but_the_next_may_be(session, whose):
+    child = session.begin().subagent("a1", "worker")
+    session.act()
+    (session if whose == "main" else child).path.unlink()
+    session.hook("Stop")
+    assert session.verify()["verdict"] == "unverified"
+    session.begin().act(content="again")
+    session.stop()
+    assert session.verdicts() == ["unverified", "approved"]
+
+
+def test_a_subagents_answer_may_be_slow_to_reach_the_disk(session):
+    session.configure(deadline="1m")
+    child = session.begin().subagent("a1", "worker")
+    hook = session.spawn(session.payload("SubagentStop", agent_id="a1", last_assistant_message="report"))
+    time.sleep(12)
+    child.respond(FLOOR, text("report"))
+    finish(hook)
+    assert session.act().returncode == 0
+
+
+def test_a_parent_does_not_act_on_an_answer_that_never_reached_the_disk(session):
+    session.begin().subagent("a1", "worker")
+    session.hook("SubagentStop", agent_id="a1", last_assistant_message="report")
+    assert halted(session.act())
+    assert session.verdicts() == ["unverified"]
