@@ -27,7 +27,8 @@ class Kind:
 _KINDS = {
     "switches": Kind("switches", "Changes of model.", {"source": SOURCES, "floor": ("met", "below")}, "switch"),
     "denials": Kind("denials", "Switches and calls refused.", {"event": ("PreModelSwitch", "PreToolUse")}, "denial"),
-    "runs": Kind("runs", "Runs that ended.", {"verdict": WORST_FIRST}, "run"),
+    "runs": Kind("runs", "Runs that ended, by their first verdict.", {"verdict": WORST_FIRST}, "run"),
+    "changes": Kind("verdict_changes", "Counted runs that got another verdict.", {"was": (), "verdict": ()}),
     "responses": Kind("responses", "Responses, by the model that served them.", {"model": ()}),
     "cost": Kind(
         "cache_write_usd", "Estimated cache cost of switches.", {"source": SOURCES}, "cache_write", UNITS_PER_USD

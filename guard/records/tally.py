@@ -28,7 +28,7 @@ class Tally(msgspec.Struct):
     """A series is named by its kind and its label values, joined by spaces: `switches auto below`."""
 
     totals: dict[str, int] = {}
-    latest: dict[str, float] = {}  # when each series last moved
+    latest: dict[str, float] = {}  # the time of each series' last event
     hourly_cost: dict[int, dict[str, int]] = {}  # by hour since 1970, then by source
     expect_every: float | None = None
     open_runs: dict[str, OpenRun] = {}
@@ -52,7 +52,7 @@ class Tally(msgspec.Struct):
         self.totals[series] = self.totals.get(series, 0) + amount
 
     def add_death(self, run_id: str, when: float) -> None:
-        """Count a run that ended without a seal. Should one come after all, it won't count again."""
+        """Count a run that ended without a seal. Should one come after all, it is a change of verdict."""
         self.open_runs.pop(run_id, None)
         self.dead_runs.add(run_id)
         self._happened(f"runs {UNVERIFIED}", when)
@@ -86,15 +86,16 @@ class Tally(msgspec.Struct):
             self.open_runs[start.run_id] = OpenRun(start.lock, when)
 
     def _seal(self, seal: countable.Seal, when: float) -> None:
-        was_open = self.open_runs.pop(seal.run_id, None)
-        if seal.amends is None:
-            if seal.run_id in self.dead_runs:
-                return
-            if not was_open:
+        """A run counts under its first verdict, since a counter can't give it back."""
+        earlier = seal.amends or (UNVERIFIED if seal.run_id in self.dead_runs else None)
+        if earlier is None:
+            self._happened(f"runs {seal.verdict}", when)
+            if not self.open_runs.pop(seal.run_id, None):
                 self.early_seals.append(seal.run_id)
                 del self.early_seals[:-_EARLY_SEALS_KEPT]
-        if seal.verdict != seal.amends:
-            self._happened(f"runs {seal.verdict}", when)
+        elif earlier != seal.verdict:
+            self.increase(f"changes {earlier} {seal.verdict}")
+            self._note_time(f"runs {seal.verdict}", when)  # which is what the alerts read
 
     def _cost(self, source: str, usd: object, when: float) -> None:
         if not isinstance(usd, int | float) or not 0 < usd < 10**6:
@@ -108,6 +109,9 @@ class Tally(msgspec.Struct):
 
     def _happened(self, series: str, when: float, amount: int = 1) -> None:
         self.increase(series, amount)
+        self._note_time(series, when)
+
+    def _note_time(self, series: str, when: float) -> None:
         # A time from a clock that ran ahead gives way, or it would hide every event until that day.
         if not when <= self.latest.get(series, 0) <= time.time():
             self.latest[series] = when

@@ -1,11 +1,14 @@
 import time
+from itertools import product
 
 import pytest
 
 from guard.base.clock import timestamp
 from guard.metrics.journals import Journals
 from guard.records.state import StateDir
-from tests.metrics.history import History, read
+from guard.records.verdict import WORST_FIRST
+from tests.metrics.history import History, Metrics, read
+from tests.support.records import WEAK
 
 
 def test_each_event_moves_its_own_counter_and_no_other(history):
@@ -38,11 +41,27 @@ def test_every_switch_series_exists_at_zero_from_the_first_run(history):
     assert [sample.value for sample in history.scrape().matching("switches_total")] == [0] * 12
 
 
-@pytest.mark.parametrize(("second", "runs"), [("approved", 1), ("below_floor", 2)])
-def test_an_amended_seal_counts_only_if_the_verdict_changed(history, second, runs):
-    history.add("seal", verdict="approved", amends=None)
-    history.add("seal", verdict=second, amends="approved")
-    assert history.scrape()("runs_total") == runs
+@pytest.mark.parametrize(("first", "second"), list(product(WORST_FIRST, repeat=2)))
+def test_a_run_that_is_sealed_again_counts_once_and_a_new_verdict_gets_its_time(history, first, second):
+    history.add("start", lock="r")
+    history.add("seal", verdict=first, amends=None, timestamp=timestamp(1000))
+    history.scrape()
+    history.add("seal", verdict=second, amends=first, timestamp=timestamp(2000))
+    changed = first != second
+    for metrics in (history.scrape(), history.scrape_afresh()):
+        assert metrics("runs_total") == metrics("runs_total", verdict=first) == 1
+        assert metrics("verdict_changes_total", was=first, verdict=second) == changed
+        assert metrics("last_run_timestamp_seconds", verdict=second) == (2000 if changed else 1000)
+
+
+def test_a_prompt_that_goes_below_the_floor_after_its_seal_counts_once(session):
+    session.begin().act()
+    session.stop()
+    session.stop(WEAK)
+    assert session.verdicts() == ["approved", "below_floor"]
+    metrics = Metrics(session.guard("exporter", "--once").stdout)
+    assert metrics("runs_total") == metrics("verdict_changes_total", was="approved", verdict="below_floor") == 1
+    assert metrics("last_run_timestamp_seconds", verdict="below_floor") > 0
 
 
 @pytest.mark.parametrize(

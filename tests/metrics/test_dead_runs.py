@@ -39,16 +39,28 @@ def test_a_run_that_ends_while_the_exporter_looks_is_not_dead(history, monkeypat
 
 
 @pytest.mark.parametrize("recount", [False, True])
-def test_a_late_seal_neither_takes_the_death_back_nor_counts(history, recount):
+def test_a_late_seal_is_a_change_of_verdict_and_leaves_the_death_counted(history, recount):
     history.add("start", lock="r")
     history.scrape()
-    history.add("seal", verdict="approved")
+    history.add("seal", verdict="below_floor", timestamp=timestamp(2000))
     if recount:
         history.add("call", day="2020-01-01")
         history.age("2020-01-01")
         history.prune()
     history.restart()
-    assert verdicts(history.scrape()) == {"unverified": 1}
+    metrics = history.scrape()
+    assert verdicts(metrics) == {"unverified": 1}
+    assert metrics("verdict_changes_total", was="unverified", verdict="below_floor") == 1
+    assert metrics("last_run_timestamp_seconds", verdict="below_floor") == 2000
+
+
+def test_a_run_whose_only_seal_amends_another_counts_as_dead_with_or_without_the_cache(history):
+    history.add("start", lock="r")
+    history.scrape()
+    history.add("seal", verdict="below_floor", amends="unverified")
+    metrics = history.scrape()
+    assert verdicts(metrics) == {"unverified": 1}
+    assert metrics.counters == history.scrape_afresh().counters
 
 
 def test_a_death_outlives_pruning(history):
