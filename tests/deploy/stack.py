@@ -22,25 +22,36 @@ class Stack:
         return json.loads(get(f"{self._api}/{path}?{urlencode(parameters)}"))["data"]
 
     def query(self, expression):
-        return self.ask("query", query=expression)["result"]
+        """Waits for a result, since a scrape that times out on a busy machine hides its series until the next."""
+        return eventually(lambda: self.ask("query", query=expression)["result"])
 
     def delivered(self, pipeline):
-        return [alert for alert in self._delivered if alert["labels"].get("pipeline") == pipeline]
+        return _of(pipeline, self._delivered)
 
-    def settled_alerts(self, pipeline):
-        """Name and severity of what reached the webhook, once all that fires for the pipeline's runs so far has."""
-        since = time.time()
-        eventually(lambda: self.query(f'timestamp(model_floor_runs_total{{pipeline="{pipeline}"}}) > {since}'))
+    def expect_alerts(self, pipeline, *expected):
+        """Exactly these names and severities reach the webhook for the pipeline's runs so far."""
+        # Waited for by name: a rule is evaluated as of its tick, which may be before the last scrape.
+        eventually(lambda: self._heard(pipeline) >= set(expected))
+        self.query(f'timestamp(model_floor_runs_total{{pipeline="{pipeline}"}}) > {time.time()}')
         since = time.time()
         eventually(lambda: self._evaluated_since(since))
-        firing = [a["labels"] for a in self.ask("alerts")["alerts"] if a["labels"].get("pipeline") == pipeline]
-        eventually(lambda: all(labels in [a["labels"] for a in self.delivered(pipeline)] for labels in firing))
-        return {(alert["labels"]["alertname"], alert["labels"]["severity"]) for alert in self.delivered(pipeline)}
+        assert self._heard(pipeline) | _kinds(_of(pipeline, self.ask("alerts")["alerts"])) == set(expected)
+
+    def _heard(self, pipeline):
+        return _kinds(self.delivered(pipeline))
 
     def _evaluated_since(self, since):
         rules = [rule for group in self.ask("rules")["groups"] for rule in group["rules"]]
         assert [rule["lastError"] for rule in rules if rule["health"] == "err"] == []
         return all(datetime.fromisoformat(rule["lastEvaluation"]).timestamp() > since for rule in rules)
+
+
+def _of(pipeline, alerts):
+    return [alert for alert in alerts if alert["labels"].get("pipeline") == pipeline]
+
+
+def _kinds(alerts):
+    return {(alert["labels"]["alertname"], alert["labels"]["severity"]) for alert in alerts}
 
 
 @contextmanager

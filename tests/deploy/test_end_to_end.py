@@ -30,11 +30,12 @@ def test_a_new_pipelines_first_switch_reaches_the_webhook_and_a_healthy_run_does
     assert run("silent", job.swapped, "--model", FLOOR) == 3
     assert run("healthy", job.write_draft, "--model", FLOOR) == 0
 
-    assert stack.settled_alerts("fallback") == {("ModelFloorFallback", "critical"), RUN_BELOW_FLOOR}
-    assert stack.settled_alerts("fallback-within") == {("ModelFloorFallback", "warning")}
-    assert stack.settled_alerts("resume") == {("ModelFloorResumeSwitch", "critical"), RUN_BELOW_FLOOR}
-    assert stack.settled_alerts("silent") == {("ModelFloorSilentSwitch", "critical"), RUN_BELOW_FLOOR}
-    assert stack.settled_alerts("resume-within") == stack.settled_alerts("healthy") == set()
+    stack.expect_alerts("fallback", ("ModelFloorFallback", "critical"), RUN_BELOW_FLOOR)
+    stack.expect_alerts("fallback-within", ("ModelFloorFallback", "warning"))
+    stack.expect_alerts("resume", ("ModelFloorResumeSwitch", "critical"), RUN_BELOW_FLOOR)
+    stack.expect_alerts("silent", ("ModelFloorSilentSwitch", "critical"), RUN_BELOW_FLOOR)
+    stack.expect_alerts("resume-within")
+    stack.expect_alerts("healthy")
     counted = stack.query("model_floor_switches_total > 0")
     assert {(series["metric"]["pipeline"], series["metric"]["source"], series["value"][1]) for series in counted} == {
         ("fallback", "auto", "1"),

@@ -26,6 +26,7 @@ def test_an_api_server_accepts_the_manifests_under_the_restricted_pod_standard(t
         "--service-account-signing-key-file=key",
     ]
     with running(etcd, *store_flags, "--unsafe-no-fsync", **options), running(apiserver, *server_flags, **options):
+        eventually(lambda: call(*client, "get", "--raw=/readyz", **options).returncode == 0)
         eventually(lambda: call(*client, "get", "namespace", "default", **options).returncode == 0)
         output_of(*client, "label", "namespace", "default", "pod-security.kubernetes.io/warn=restricted", **options)
         strictly = ["--validate=strict", "--warnings-as-errors", "--output=json"]

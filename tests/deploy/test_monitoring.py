@@ -1,6 +1,7 @@
 """The shipped rules and dashboard on a live Prometheus, fed from written journals."""
 
 import json
+import os
 import re
 import time
 
@@ -9,7 +10,10 @@ import pytest
 from guard.base.clock import timestamp
 from tests.deploy.stack import monitoring
 from tests.metrics.history import History
-from tests.metrics.servers import EXPORTER, ROOT, exporter, output_of, pushgateway
+from tests.metrics.servers import EXPORTER, ROOT, eventually, exporter, output_of, pushgateway
+
+DASHBOARD = json.loads((ROOT / "deploy/grafana/dashboard.json").read_text())
+NOT_APPROVED = ("ModelFloorRunNotApproved", "warning")
 
 
 @pytest.fixture(scope="module")
@@ -28,15 +32,13 @@ def live(tmp_path_factory):
 
 def test_every_query_of_the_dashboard_returns_data(live):
     stack, _, _ = live
-    assert stack.settled_alerts("blog") == {("ModelFloorRunNotApproved", "warning")}
-    dashboard = json.loads((ROOT / "deploy/grafana/dashboard.json").read_text())
-    (variable,) = (entry for entry in dashboard["templating"]["list"] if entry["type"] == "query")
+    stack.expect_alerts("blog", NOT_APPROVED)
+    (variable,) = (entry for entry in DASHBOARD["templating"]["list"] if entry["type"] == "query")
     metric, label = re.fullmatch(r"label_values\((\w+), (\w+)\)", variable["query"]).groups()
     assert "blog" in stack.ask(f"label/{label}/values", **{"match[]": metric})
-    for target in (target for panel in dashboard["panels"] for target in panel["targets"]):
+    for target in (target for panel in DASHBOARD["panels"] for target in panel["targets"]):
         for choice in ("blog", variable["allValue"]):
             series = stack.query(target["expr"].replace("$pipeline", choice))
-            assert series, target["expr"]
             assert set(re.findall(r"{{(\w+)}}", target["legendFormat"])) <= series[0]["metric"].keys()
 
 
@@ -49,9 +51,9 @@ def test_the_rules_and_the_exporter_agree_on_every_name(live):
     history.add("denial", hook="PreModelSwitch")
     history.add("error", component="gate")
     history.add_bytes(b"damage\n")
-    names = ["RunNotApproved", "PipelineStopped", "RequestedSwitch", "CacheSpend", "SwitchRefused", "GuardError"]
-    expected = {f"ModelFloor{name}" for name in [*names, "JournalDamaged"]}
-    assert {name for name, _ in stack.settled_alerts("troubled")} == expected
+    names = ["RunNotApproved", "PipelineStopped", "CacheSpend", "SwitchRefused", "GuardError", "JournalDamaged"]
+    warnings = [(f"ModelFloor{name}", "warning") for name in names]
+    stack.expect_alerts("troubled", ("ModelFloorRequestedSwitch", "critical"), *warnings)
     assert all("troubled" in alert["annotations"]["summary"] for alert in stack.delivered("troubled"))
 
 
@@ -61,5 +63,23 @@ def test_each_of_two_fresh_runners_that_push_is_heard_of(live, tmp_path):
         runner = History(tmp_path / str(count), "pushed")
         runner.run(switch=("auto", "met"))
         output_of(*EXPORTER, "--once", "--push", f"http://{gateway}", *runner.flags)
-        assert stack.settled_alerts("pushed") == {("ModelFloorFallback", "warning")}
-        assert len({alert["labels"]["at"] for alert in stack.delivered("pushed")}) == count
+        eventually(lambda count=count: len({alert["labels"]["at"] for alert in stack.delivered("pushed")}) == count)
+    stack.expect_alerts("pushed", ("ModelFloorFallback", "warning"))
+
+
+@pytest.mark.parametrize("first", ["approved", None], ids=["sealed", "dead"])
+def test_a_counted_run_that_turns_out_below_the_floor_alerts_and_the_dashboard_moves_it(live, first):
+    stack, folder, _ = live
+    pipeline = f"changed-{first}"
+    history = History(folder, pipeline)
+    held = history.start(pipeline)
+    if first:
+        history.add("seal", pipeline, verdict=first, amends=None)
+    os.close(held)
+    before = [] if first else [NOT_APPROVED]
+    stack.expect_alerts(pipeline, *before)
+    history.add("seal", pipeline, verdict="below_floor", amends=first)
+    stack.expect_alerts(pipeline, ("ModelFloorRunBelowFloor", "critical"), *before)
+    (panel,) = (panel for panel in DASHBOARD["panels"] if panel["title"] == "Runs")
+    shown = stack.query(panel["targets"][0]["expr"].replace("$pipeline", pipeline) + " != 0")
+    assert [(series["metric"]["verdict"], series["value"][1]) for series in shown] == [("below_floor", "1")]

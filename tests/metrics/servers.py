@@ -34,7 +34,9 @@ def output_of(*command, **options):
 
 
 def free_address():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
+    """The port is left in TIME_WAIT: a server can bind it by number, but the system hands it to no other test."""
+    with socket.create_server(("127.0.0.1", 0)) as listener, socket.create_connection(listener.getsockname()):
+        listener.accept()[0].close()  # the side that closes first is the one that waits
         return f"127.0.0.1:{listener.getsockname()[1]}"
 
 

@@ -11,7 +11,7 @@ from http.client import HTTPException
 
 import pytest
 
-from tests.metrics.servers import EXPORTER, exporter, free_address, running, scrape
+from tests.metrics.servers import EXPORTER, eventually, exporter, free_address, running, scrape
 
 PRUNER = """
 import sys
@@ -69,13 +69,14 @@ def test_counters_are_exact_at_every_scrape_whatever_is_killed(history, seed):
                             if (metrics := scrape(address)).samples:
                                 check(metrics)
                     assert victim.returncode == -signal.SIGKILL
+        write()  # a busy machine may have killed every victim before its first turn
+        eventually((history.folder / "pruned.json").exists)
     finally:
         done.set()
         for pruner in pruners:
             pruner.join()
     check(history.scrape())
     check(history.scrape_afresh())
-    assert (history.folder / "pruned.json").exists()
 
 
 def test_the_first_answer_of_a_starting_exporter_is_complete(history):

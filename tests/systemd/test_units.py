@@ -1,5 +1,5 @@
 import threading
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
@@ -78,10 +78,10 @@ def test_the_exporters_user_tells_a_living_run_from_a_killed_one(newest_job, hos
     released = threading.Event()
     job.script = lambda request: released.wait() and job.write_draft(request)
     host.add_pipeline("blog", job.env)
-    with exporter_service(host) as address:
+    with exporter_service(host) as address, ExitStack() as afterwards:
+        afterwards.callback(released.set)  # no sooner, or a run that is slow to die could still finish
         with host.unit(PIPELINE, "blog") as (words, options), running(*words, **options):
             eventually(lambda: job.api.requests)
             metrics = scrape(address)
             assert metrics("last_start_timestamp_seconds") > metrics("runs_total") == metrics("unreadable_files") == 0
-        released.set()
         eventually(lambda: scrape(address)("runs_total", verdict="unverified") == 1)
