@@ -31,6 +31,12 @@ def _duration(value: object) -> float:
     return seconds(str(value))
 
 
+def _amount(value: object) -> object:
+    if isinstance(value, bool):  # pydantic would take it for 1 or 0
+        raise ValueError("write an amount like 0.50, or leave the key out for no limit")
+    return value
+
+
 Name = Annotated[str, AfterValidator(str.strip)]
 Word = Annotated[Name, AfterValidator(str.lower)]
 Names = Annotated[list[Name], NoDecode, BeforeValidator(_listed)]
@@ -45,7 +51,7 @@ class Agent(BaseModel):
 
 class Cost(BaseModel):
     model_config = ConfigDict(extra="forbid")
-    max_switch_usd: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
+    max_switch_usd: Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_amount)] | None = None
     over_limit: Word | None = None
 
 
@@ -88,10 +94,8 @@ def parse_settings(content: bytes, path: str | None, variables: list[str]) -> di
 
     for name in variables:
         # pydantic-settings ignores unknown variables. Only near misses are refused, as Kubernetes adds its own.
-        key = name.lower().removeprefix("model_floor_").partition("__")[0]
-        close = difflib.get_close_matches(key, Settings.model_fields, n=1, cutoff=0.8)
-        if close and close != [key]:
-            raise UsageError(f"{name} is not a setting. Did you mean MODEL_FLOOR_{close[0].upper()}?")
+        if meant := _near_miss(name.lower().removeprefix("model_floor_").partition("__")[0]):
+            raise UsageError(f"{name} is not a setting. Did you mean MODEL_FLOOR_{meant.upper()}?")
     table = _read_toml(content, path)
     for key in table:
         # Checked here, as pydantic-settings takes a key like `_env_file` for an option of its own.
@@ -111,6 +115,18 @@ def parse_settings(content: bytes, path: str | None, variables: list[str]) -> di
         raise UsageError(f"a MODEL_FLOOR_* variable that holds a table must be JSON: {error}") from None
     cost: dict[str, Any] = values.pop("cost")
     return values | cost
+
+
+def _near_miss(key: str) -> str | None:
+    if key in Settings.model_fields:
+        return None
+    table, _, entry = key.partition("_")
+    # Kubernetes names its variables after a Service, which may well be called model-floor-agents.
+    if table in ("names", "agents", "cost") and not {"service", "port"} & set(entry.split("_")):
+        return f"{table}__{entry}"
+    spellings = {name: name for name in Settings.model_fields} | {name: f"cost__{name}" for name in Cost.model_fields}
+    close = difflib.get_close_matches(key, spellings, n=1, cutoff=0.8)
+    return spellings[close[0]] if close else None
 
 
 def _read_toml(content: bytes, path: str | None) -> dict[str, Any]:

@@ -78,8 +78,7 @@ def build_policy(flags: PolicyFlags, content: bytes, variables: list[str]) -> Po
 
     given = {"floor": flags.floor, "pipeline": flags.pipeline, "artifacts": flags.artifact, "mode": flags.mode}
     given = {key: value for key, value in given.items() if value not in (None, [])}
-    origins = {name.lower().removeprefix("model_floor_").partition("__")[0]: name for name in variables}
-    origins |= {key: "--" + key.removesuffix("s") for key in given}
+    origins = {name.lower().removeprefix("model_floor_").replace("__", "."): name for name in variables}
     home = os.path.dirname(flags.config) if flags.config else flags.folder
     values: dict[str, Any] = {"pipeline": pipeline_name(os.path.basename(home)), "file": flags.config}
     try:
@@ -88,15 +87,25 @@ def build_policy(flags: PolicyFlags, content: bytes, variables: list[str]) -> Po
 
             values |= parse_settings(content, flags.config, variables)
         values |= given
+        origins |= {key: "--" + key.removesuffix("s") for key in given}  # only now: the parser never saw a flag
         root = flags.folder if "artifacts" in origins else home
         values["artifacts"] = [(root, os.path.expanduser(pattern)) for pattern in values.get("artifacts", [])]
         policy = Policy(**values)
         validate(policy)
     except PolicyError as error:
-        origin = origins.get(error.key.partition(".")[0])
+        origin = _origin(error.key, origins)
         raise UsageError(f"{origin}: {error.problem}" if origin else f"{flags.config}: {error}") from None
     if policy.floor or policy.allow:
         return policy
     if flags.config:
         raise UsageError(f'{flags.config} sets neither floor nor allow. Add a first line: floor = "claude-opus-5"')
     raise NoPolicyError(f"no floor is set. Pass --floor claude-opus-5, or set one in {DEFAULT_FILE} or with --config.")
+
+
+def _origin(key: str, origins: dict[str, str]) -> str | None:
+    """The flag or variable that sets this key, a table around it or a part of it."""
+    path = key.lower().replace('"', "").split(".")[:2]  # an agent's entry is judged as a whole
+    for setting, origin in origins.items():
+        if all(ours == theirs for ours, theirs in zip(path, setting.split("."), strict=False)):
+            return origin
+    return None

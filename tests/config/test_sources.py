@@ -81,6 +81,7 @@ def test_a_bad_variable_is_named(load, monkeypatch):
         ("floor = opus", "not valid TOML"),
         ("floor = 5", "floor: "),
         ('floor = "opus"\n[cost]\nmax_usd = 1', "cost.max_usd: .*max_switch_usd"),
+        ('floor = "opus"\n[cost]\nmax_switch_usd = true', "cost.max_switch_usd: write an amount"),
         ('floor = "opus"\n[cost]\nmode = "observe"', "at the top of the file"),
         ('floor = "opus"\n[agents]\nmode = "observe"', "agents.mode"),
         ('floor = "opus"\n[agents]\na = { floor = "haiku", tool = [] }', "agents.a.tool: .*tools"),
@@ -109,8 +110,52 @@ def test_check_prints_what_it_read(session):
 
 
 def test_a_misspelled_variable_is_refused_and_an_unrelated_one_ignored(load, monkeypatch):
-    monkeypatch.setenv("MODEL_FLOOR_EXPORTER_SERVICE_HOST", "exporter")
+    for name in ("EXPORTER_SERVICE_HOST", "AGENTS_SERVICE_HOST", "AGENTS_PORT", "AGENTS_PORT_80_TCP_ADDR"):
+        monkeypatch.setenv(f"MODEL_FLOOR_{name}", "set by Kubernetes")
     assert load(FULL).floor == ["claude-opus-5"]
     monkeypatch.setenv("MODEL_FLOOR_DENNY", "opus")
     with pytest.raises(UsageError, match="Did you mean MODEL_FLOOR_DENY"):
         load(FULL)
+
+
+@pytest.mark.parametrize(
+    ("name", "meant"),
+    [
+        ("MAX_SWITCH_USD", "COST__MAX_SWITCH_USD"),
+        ("COST_MAX_SWITCH_USD", "COST__MAX_SWITCH_USD"),
+        ("OVER_LIMIT", "COST__OVER_LIMIT"),
+        ("AGENTS_REVIEWER", "AGENTS__REVIEWER"),
+        ("NAMES_PROD", "NAMES__PROD"),
+    ],
+)
+def test_a_variable_that_misses_its_table_is_refused(load, monkeypatch, name, meant):
+    monkeypatch.setenv(f"MODEL_FLOOR_{name}", "1")
+    with pytest.raises(UsageError, match=f"Did you mean MODEL_FLOOR_{meant}\\?"):
+        load(FULL)
+
+
+def test_a_variable_changes_only_the_keys_of_a_table_that_it_names(load, monkeypatch):
+    monkeypatch.setenv("MODEL_FLOOR_COST__OVER_LIMIT", "ask")
+    monkeypatch.setenv("MODEL_FLOOR_AGENTS", '{"test-runner": {"floor": "haiku"}}')
+    policy = load(FULL)
+    assert (policy.over_limit, policy.max_switch_usd) == ("ask", 0.5)
+    assert policy.agents["test-runner"] == {"floor": ["haiku"], "tools": ["Bash"]}
+    assert "link-check" in policy.agents
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "content", "blamed"),
+    [
+        ("COST__OVER_LIMIT", "ask", "[cost]\nmax_switch_usd = -1", "model-floor.toml: cost.max_switch_usd"),
+        ("COST__OVER_LIMIT", "maybe", "[cost]\nmax_switch_usd = 1", "MODEL_FLOOR_COST__OVER_LIMIT"),
+        ("COST", '{"max_switch_usd": -1}', "", "MODEL_FLOOR_COST"),
+        ("NAMES__PROD", "best", "", "MODEL_FLOOR_NAMES__PROD"),
+        ("AGENTS__A__FLOOR", "best", "", "MODEL_FLOOR_AGENTS__A__FLOOR"),
+        ("AGENTS__A__TOOLS", "Bash", "", "MODEL_FLOOR_AGENTS__A__TOOLS"),
+        ("KEEP", "1d", "floor = 5", "model-floor.toml: floor"),
+    ],
+)
+def test_an_error_names_the_source_of_the_bad_value(load, monkeypatch, variable, value, content, blamed):
+    monkeypatch.setenv(f"MODEL_FLOOR_{variable}", value)
+    with pytest.raises(UsageError, match=f"{blamed}: "):
+        load(content, floor=["opus"])
