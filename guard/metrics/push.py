@@ -31,14 +31,17 @@ class Gateway:
     def __init__(self, url: str) -> None:
         try:
             parts = urlsplit(url)
-            is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+            host = (parts.hostname or "").encode("idna")  # as the socket will, which fails on an empty label
+            is_valid = parts.scheme in ("http", "https") and host and parts.port != 0
         except ValueError:
             is_valid = False
-        if not is_valid or not url.isascii() or " " in url or parts.query or parts.fragment:
+        # An @ in the path means that a password's slash ended the host early.
+        if not is_valid or not url.isascii() or " " in url or parts.query or parts.fragment or "@" in parts.path:
             # The URL may hold a password, so it isn't repeated.
             raise UsageError("--push needs the Pushgateway's address, such as http://127.0.0.1:9091.")
         self._url = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
-        username, password = (part and unquote(part) for part in (parts.username, parts.password))
+        # prometheus-client sends no credentials unless it has both, and a token often comes with no password.
+        username, password = parts.username and unquote(parts.username), unquote(parts.password or "")
         self._handler = partial(basic_auth_handler, username=username, password=password)
 
     def publish(self, snapshot: Snapshot) -> None:

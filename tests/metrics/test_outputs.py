@@ -123,6 +123,28 @@ def test_a_refused_push_exits_1_and_keeps_the_password_out_of_the_log(history):
     assert "401" in result.stderr and "cret" not in result.stderr
 
 
+@pytest.mark.parametrize(("user", "header"), [("token@", "Basic dG9rZW46"), ("", None)])
+def test_a_user_with_no_password_is_sent(history, user, header):
+    with gateway_answering(200) as (address, requests):
+        Gateway(f"http://{user}{address}").publish(Journals([history.state], history.cache).read())
+    assert [request["authorization"] for request in requests] == [header]
+
+
+def test_a_password_with_a_bare_slash_is_neither_sent_as_a_path_nor_logged(history):
+    with gateway_answering(401) as (address, requests):
+        result = call(*EXPORTER, "--once", "--push", f"http://{address}/secret@{address}", *history.flags)
+    assert (result.returncode, requests) == (2, [])
+    assert "secret" not in result.stderr
+
+
+def test_a_pushgateway_takes_a_pipeline_named_in_any_script(tmp_path):
+    history = History(tmp_path, "ブログ")
+    history.run()
+    with pushgateway() as address:
+        Gateway(f"http://{address}").publish(Journals([history.state], history.cache).read())
+        assert scrape(address)("runs_total", pipeline="ブログ") == 1
+
+
 @pytest.mark.parametrize(
     ("flags", "remedy"),
     [
@@ -134,6 +156,7 @@ def test_a_refused_push_exits_1_and_keeps_the_password_out_of_the_log(history):
         (["--textfile", "missing/a.prom"], "folder is missing"),
         (["--push", ""], "Pushgateway's address"),
         (["--push", "http://127.0.0.1:port"], "Pushgateway's address"),
+        (["--push", "http://127.0..1"], "Pushgateway's address"),
         (["--once", "--state-dir", __file__], "is a file"),
     ],
 )
