@@ -27,7 +27,8 @@ class Host:
         (root / "etc").mkdir(parents=True)
         output_of(program("systemd-sysusers"), f"--root={root}", UNITS / "sysusers.conf")
         output_of(program("systemd-tmpfiles"), f"--root={root}", "--create", UNITS / "tmpfiles.conf")
-        accounts = (line.split(":") for line in (root / "etc/passwd").read_text().splitlines())
+        accounts = [line.split(":") for line in (root / "etc/passwd").read_text().splitlines()]
+        self.logins = {name: {"USER": name, "HOME": home, "SHELL": shell} for name, *_, home, shell in accounts}
         self.users = {fields[0]: (int(fields[2]), int(fields[3])) for fields in accounts}
 
     def path(self, inside):
@@ -43,6 +44,7 @@ class Host:
         self.own_folder(f"/srv/model-floor/{name}", "model-floor", 0o750)
         shutil.copy(UNITS / "example/model-floor.toml", self.path(f"/srv/model-floor/{name}"))
         shutil.copy(UNITS / "example/blog.prompt", self.path(f"/etc/model-floor/{name}.prompt"))
+        self.path(f"/etc/model-floor/{name}.prompt").chmod(0o600)
         added = "".join(
             f"{key}={value}\n" for key, value in variables.items() if key.startswith(("ANTHROPIC", "CLAUDE"))
         )
@@ -60,7 +62,8 @@ class Host:
         assignments = shlex.split(settings["Environment"])
         if settings["EnvironmentFile"]:
             assignments += self.path(settings["EnvironmentFile"]).read_text().splitlines()
-        variables = dict(line.split("=", 1) for line in assignments if not line.startswith("#"))
+        own = dict(line.split("=", 1) for line in assignments if not line.startswith("#"))
+        variables = self.logins[settings["User"]] | own
         words = []
         for word in shlex.split(settings["ExecStart"]):
             words += shlex.split(variables[word[1:]]) if word.startswith("$") else [word]

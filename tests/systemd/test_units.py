@@ -4,11 +4,12 @@ from pathlib import Path
 
 import pytest
 
-from guard.drill.scripted_api import Answer, text
+from guard.drill.scripted_api import Answer, text, tool
 from tests.deploy.sandbox import PROGRAMS, require_sandbox
 from tests.metrics.servers import call, eventually, free_address, get, output_of, program, running, scrape
+from tests.support.job import in_turn
 from tests.support.records import WEAK
-from tests.systemd.host import UNITS, Host
+from tests.systemd.host import UNITS, Host, settings_of
 
 PIPELINE = "model-floor@.service"
 EXPORTER = "model-floor-exporter.service"
@@ -71,6 +72,20 @@ def test_the_exporters_user_counts_every_pipeline_and_can_read_nothing_else(newe
         folders = {str(Path(file).parent) for file in output_of(*words, **options).splitlines()}
     journals = {f"/var/lib/model-floor/journal/{name}" for name in ("blog", "news")}
     assert folders == {"/etc", "/var/cache/model-floor", *journals}
+
+
+def test_the_agent_can_run_commands_though_its_user_has_no_login_shell(newest_job, host):
+    job = newest_job
+    job.script = in_turn(Answer([tool("Bash", command="touch made")]))
+    host.add_pipeline("blog", job.env)
+    with host.unit(PIPELINE, "blog") as (words, options):
+        assert options["env"]["SHELL"].endswith("nologin")
+        output_of(*words, **options)
+    assert host.path("/srv/model-floor/blog/made").exists()
+
+
+def test_a_command_that_runs_out_of_memory_does_not_stop_the_run():
+    assert settings_of(PIPELINE)["OOMPolicy"] == "continue"
 
 
 def test_the_exporters_user_tells_a_living_run_from_a_killed_one(newest_job, host):
