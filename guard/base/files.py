@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import fcntl
+import io
 import os
 import stat
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
-    from typing import BinaryIO
 
 _BLOCK = 1 << 16
 
@@ -23,8 +23,8 @@ def open_regular(path: str, flags: int = os.O_RDONLY) -> int:
     return descriptor
 
 
-def reading(path: str) -> BinaryIO:
-    return open(open_regular(path), "rb", buffering=_BLOCK)
+def reading(path: str) -> io.BufferedReader:
+    return io.BufferedReader(io.FileIO(open_regular(path)), _BLOCK)
 
 
 def read_bytes(path: str) -> bytes:

@@ -73,9 +73,10 @@ def _moment(text: str) -> datetime:
 
 
 def _with_progress(summaries: Iterator[Summary], total: int) -> list[Summary]:
+    if total < _LONG_WORK or not sys.stderr.isatty():
+        return list(summaries)
     done = []
-    hidden = total < _LONG_WORK or not sys.stderr.isatty()
-    with click.progressbar(length=total, label="Reading transcripts", file=sys.stderr, hidden=hidden) as bar:
+    with click.progressbar(length=total, label="Reading transcripts", file=sys.stderr) as bar:
         for summary in summaries:
             done.append(summary)
             bar.update(summary.size)

@@ -1,14 +1,16 @@
 """Decoding transcripts in bulk. It checks all of a line, but builds only what names a model or a file."""
 
+import os
 from collections.abc import Iterator
-from typing import Any, BinaryIO, TypedDict
+from io import BufferedReader
+from typing import Any, TypedDict
 
 import msgspec
 
 from guard.base.codec import object_in
 from guard.client.transcript import LONGEST_LINE
 
-_PIECE = 1 << 18  # small enough to stay in the processor's cache
+_PIECE = 1 << 20
 
 
 class _Named(TypedDict, total=False):
@@ -58,11 +60,17 @@ class _Entry(TypedDict, total=False):
 _decode_lines = msgspec.json.Decoder(_Entry).decode_lines
 
 
-def skim(file: BinaryIO) -> Iterator[Any]:
+def skim(file: BufferedReader) -> Iterator[Any]:
     """Each line's entry, or None for a line that is no JSON object."""
-    while piece := file.read(_PIECE) + file.readline(LONGEST_LINE):
-        try:
-            entries: list[Any] = _decode_lines(piece)
-        except (ValueError, RecursionError):  # an unknown shape or half a surrogate pair is not yet damage
-            entries = [object_in(line) for line in piece.split(b"\n") if line.strip()]
-        yield from entries
+    buffer = bytearray(_PIECE)  # used again and never joined, as copying costs as much as decoding
+    while size := file.readinto(buffer):
+        whole_lines = buffer.rfind(b"\n", 0, size) + 1
+        file.seek(whole_lines - size, os.SEEK_CUR)
+        yield from _entries(memoryview(buffer)[:whole_lines] or file.readline(LONGEST_LINE))
+
+
+def _entries(lines: bytes | memoryview) -> list[Any]:
+    try:
+        return _decode_lines(lines)
+    except (ValueError, RecursionError):  # an unknown shape or half a surrogate pair is not yet damage
+        return [object_in(line) for line in bytes(lines).split(b"\n") if line.strip()]

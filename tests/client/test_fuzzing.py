@@ -106,3 +106,10 @@ def test_any_payload_gives_sound_values_or_a_clear_error(data):
     assert switch.usd is None or 0 <= switch.usd < float("inf")
     assert switch.after == json.loads(data)["to_model"]
     assert use.tool == json.loads(data)["tool_name"]
+
+
+@given(st.lists(st.sampled_from([0, 100, 300_000, (1 << 20) - 21, 2_500_000]), max_size=6), st.booleans())
+def test_lines_of_any_length_are_skimmed_once_each(lengths, last_newline):
+    lines = [json.dumps({"uuid": number, "x": "x" * length}) for number, length in enumerate(lengths)]
+    content = "\n".join(lines) + "\n" * last_newline
+    assert list(skim(io.BytesIO(content.encode()))) == [{"uuid": number} for number in range(len(lengths))]
