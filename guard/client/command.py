@@ -80,6 +80,11 @@ class Command:
         added = tuple(Argument(flag, value, (flag, value)) for flag, value in options.items())
         return replace(self, arguments=added + self.without(*options).arguments)
 
+    def allowing(self, rules: Sequence[str]) -> Self:
+        """Beside the user's own --allowedTools. With `=`, the option can't swallow the word after it."""
+        added = tuple(Argument("--allowedTools", rule, (f"--allowedTools={rule}",)) for rule in rules)
+        return replace(self, arguments=added + self.arguments)
+
     def with_prompt(self, prompt: str) -> Self:
         return replace(self, arguments=(Argument(None, prompt, (prompt,)), *self.without(None).arguments))
 

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 from guard.client.command import Command
 from guard.client.folders import find_transcript
-from guard.client.history import branch, is_compaction, latest_session, project_folder
+from guard.client.history import branch, granted_tools, is_compaction, latest_session, project_folder
 from guard.client.stream import prompt_line
-from guard.client.transcript import REFUSAL
+from guard.client.transcript import REFUSAL, is_prompt
 from guard.evidence.activity import Activity
 from guard.evidence.halts import pending_rewind
 from guard.evidence.ledger import Ledger
@@ -61,11 +61,19 @@ def plan_retry(command: Command, ledger: Ledger, policy: Policy, asked: str | No
         raise NoRecoveryError("an argument is a pipe, like <(...), which can't be read again. Use a file")
     if ledger.fault["verdict"] == BELOW_FLOOR or rewind.model:
         command = _on_approved_model(command, rewind, policy)
-    command = _rewound(command, rewind, origin["session"], ledger.sessions[origin["session"]]["path"])
+    path = ledger.sessions[origin["session"]]["path"]
+    command = _rewound(_with_grants(command, path, origin), rewind, origin["session"], path)
     command = command.without("--fork-session", "--session-id")
     if command.value("--input-format") == "stream-json":
         return Retry(command, prompt_line(_CARRY_ON), origin["number"])
     return Retry(command.with_prompt(_CARRY_ON), b"", origin["number"])
+
+
+def _with_grants(command: Command, path: str, origin: Origin) -> Command:
+    """The retry's own prompt would end what the interrupted turn's slash command or skills had allowed."""
+    earlier = branch(path, origin["parent"])
+    turn = takewhile(lambda line: not is_prompt(line) or _CARRY_ON in str(line.get("message")), earlier)
+    return command.allowing([rule for line in turn for rule in granted_tools(line)])
 
 
 def _check_curable(command: Command, policy: Policy, activity: Activity, asked: str | None) -> None:

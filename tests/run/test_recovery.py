@@ -4,7 +4,7 @@ import pytest
 
 from guard.drill.scripted_api import Answer, text, tool
 from guard.drill.stage import signed
-from tests.support.job import STREAM, in_turn, prompts, results
+from tests.support.job import POLICY, STREAM, in_turn, prompts, results
 from tests.support.records import FLOOR, WEAK
 
 RETRY = ("--retries", "2", "--retry-wait", "0.1")
@@ -144,3 +144,14 @@ def test_a_retry_that_gets_no_response_is_not_approved(job):
 def test_a_run_that_began_on_a_weak_model_is_not_retried(job):
     done = job.run("write", "--model", "opusplan", options=RETRY)
     assert (done.returncode, "began on that model" in done.stderr, job.sidecar("retry")) == (3, True, [])
+
+
+def test_retries_keep_what_a_slash_command_allowed(job):
+    job.put(".claude/commands/draft.md", "---\nallowed-tools: Write, Bash(touch a b)\n---\nwrite")
+    touch = Answer(
+        [tool("Bash", command="touch a b"), tool("Bash", command="touch own"), tool("Bash", command="touch no")]
+    )
+    job.script = in_turn(job.writing(model=WEAK), job.writing(model=WEAK), job.writing(), touch)
+    client = [job.client, "-p", "/draft", "--model", FLOOR, "--allowedTools", "Bash(touch own)"]
+    assert (job.guard("run", *POLICY, *RETRY, "--", *client).returncode, job.author()) == (0, FLOOR)
+    assert [(job.work / name).exists() for name in ("b", "own", "no")] == [True, True, False]
