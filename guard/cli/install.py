@@ -1,6 +1,7 @@
 """`model-floor install`."""
 
 import os
+import shlex
 
 import click
 
@@ -11,7 +12,8 @@ from guard.setup.installation import Place, install
 
 _ADVICE = {
     "local": "It names paths of this machine, so keep it out of version control.",
-    "project": "Commit it with the policy. Everyone needs `model-floor` on their PATH.",
+    "project": "Commit it with the policy. Everyone needs `model-floor` on their PATH.\n"
+    "The client reads it only for sessions started in this very folder.",
     "managed": "Every user must be able to read this Python, this package and the policy.",
 }
 
@@ -25,4 +27,5 @@ def command(flags: PolicyFlags, scope: str | None, file: str | None, state_dir: 
     click.echo(f"{done} {printable(str(place.path).removeprefix(os.getcwd() + '/'))}")
     if place.scope in _ADVICE:
         click.echo(_ADVICE[place.scope])
-    click.echo(f"`model-floor doctor{' --settings FILE' if file else ''}` proves that they fire.")
+    doctor = shlex.join(["model-floor", "doctor", *(["--settings", file] if file else [])])
+    click.echo(f"`{printable(doctor)}` proves that they fire.")

@@ -9,12 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from guard.base.errors import UsageError
+from guard.client.checkouts import Checkout
 from guard.client.folders import config_folder
 
 Settings = dict[str, Any]
 Handler = dict[str, Any]
 
 SCOPES = ("user", "project", "local", "managed")  # weakest first
+REPOSITORY = "repository"  # the local file of a repository's main checkout, seen from a subfolder or a worktree
 
 
 def settings_path(scope: str, project: str) -> Path:
@@ -25,6 +27,16 @@ def settings_path(scope: str, project: str) -> Path:
         "local": Path(project, ".claude/settings.local.json"),
         "managed": Path(managed, "managed-settings.json"),
     }[scope]
+
+
+def settings_paths(project: str) -> dict[str, Path]:
+    """The files that a session in this folder reads, weakest first."""
+    paths = {scope: settings_path(scope, project) for scope in SCOPES}
+    checkout = Checkout.around(project)
+    if checkout and checkout.main not in (os.path.realpath(project), os.path.realpath(Path.home())):
+        paths |= {REPOSITORY: settings_path("local", checkout.main)}
+        paths["managed"] = paths.pop("managed")
+    return paths
 
 
 def parse_settings(content: bytes, origin: object) -> Settings:
@@ -43,12 +55,13 @@ def read_settings(path: Path) -> Settings:
     return parse_settings(path.read_bytes(), path) if path.exists() else {}
 
 
-def readable_settings(project: str) -> dict[str, Settings]:
-    """By scope. The client skips a file that it can't parse, and so does this."""
-    found = {}
-    for scope in SCOPES:
+def readable_settings(project: str, sources: str | None) -> list[Settings]:
+    """Weakest first. `sources` is --setting-sources. The client skips a file that it can't parse, and so does this."""
+    found = []
+    for scope, path in settings_paths(project).items():
         try:
-            found[scope] = read_settings(settings_path(scope, project))
+            if sources is None or scope == "managed" or ("local" if scope == REPOSITORY else scope) in sources:
+                found.append(read_settings(path))
         except (UsageError, OSError):
             continue
     return found
@@ -100,6 +113,12 @@ def without_effect(handler: Handler) -> Handler | None:
     if handler.get("type") in ("prompt", "agent", "http", "mcp_tool"):
         return None
     return handler | {"command": "true"} if isinstance(handler.get("command"), str) else handler
+
+
+def without_plugins(settings: Settings) -> Settings:
+    """For a probe: a copy with every plugin off, which is as valid or invalid as the original."""
+    plugins = {name: False if on is True else on for name, on in table(settings, "enabledPlugins").items()}
+    return settings | {"enabledPlugins": plugins} if plugins else settings
 
 
 def anchored(settings: Settings, folder: str) -> Settings:

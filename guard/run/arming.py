@@ -48,10 +48,8 @@ class Arming:
         self.command = command
         self.own = OwnSettings.of(command)
         self.folder = f"{state.active}/{run_id}"
-        files = client_settings.readable_settings(os.getcwd())
-        if (sources := command.value("--setting-sources")) is not None:
-            files = {scope: values for scope, values in files.items() if scope in sources or scope == "managed"}
-        self.layers = [*files.values(), self.own.values]
+        files = client_settings.readable_settings(os.getcwd(), command.value("--setting-sources"))
+        self.layers = [*files, self.own.values]
         self.enforcing = policy.enforcing
         arguments = ["--state-dir", state.path, "--run", run_id, "--scope", _SCOPE, "--label", policy.pipeline]
         registration = Registration(
@@ -122,7 +120,7 @@ class Arming:
     def _probe(self) -> None:
         """One bad value makes the client drop all of --settings, and managed settings can shut out our hooks."""
         quiet = map_handlers(self.settings, lambda handler: handler if is_ours(handler) else without_effect(handler))
-        quiet |= {"env": quiet["env"] | {PROBE_VARIABLE: self.folder}, "enabledPlugins": _off(quiet)}
+        quiet = client_settings.without_plugins(quiet) | {"env": quiet["env"] | {PROBE_VARIABLE: self.folder}}
         options = ["--init-only", "--setting-sources", "", "--settings", self._argument(quiet, "probe.json")]
         done = subprocess.run(
             [*self.command.launcher, *options], stdin=subprocess.DEVNULL, capture_output=True, timeout=START_TIMEOUT
@@ -149,12 +147,6 @@ def _file_names(policy: Policy) -> tuple[str, ...] | None:
         return None
     paths = [os.path.join(*artifact) for artifact in policy.artifacts]
     return tuple(dict.fromkeys(map(os.path.basename, [*paths, *map(os.path.realpath, paths)])))
-
-
-def _off(settings: Settings) -> object:
-    """The user's plugins, switched off for the probe."""
-    plugins = settings.get("enabledPlugins", {})
-    return {name: False if on is True else on for name, on in plugins.items()} if isinstance(plugins, dict) else plugins
 
 
 def _refuse_variables(names: list[str]) -> None:

@@ -9,7 +9,7 @@ from typing import Literal
 from guard.base.errors import UsageError, describe
 from guard.client import configured_models
 from guard.client.program import version_problem
-from guard.client.settings import SCOPES, Settings, handlers, read_settings, settings_path, table
+from guard.client.settings import REPOSITORY, Settings, handlers, read_settings, settings_paths, table
 from guard.client.variables import DISARMING_VARIABLES, disarming_variables
 from guard.config.sources import NoPolicyError, PolicyFlags, build_policy, load_policy
 from guard.hooks.events import EVENTS
@@ -20,6 +20,7 @@ from guard.records.state import StateDir
 from guard.setup.installation import Place, installed_options
 from guard.setup.proof import fired_hooks
 
+_OF_THE_PROJECT = ("project", "local", REPOSITORY)
 _REINSTALL = "Run `model-floor install` again."
 
 
@@ -35,7 +36,7 @@ class Doctor:
         """With no place, it looks in every scope."""
         self.flags = flags
         self.state_flag = state_flag
-        self.paths = {scope: settings_path(scope, flags.folder) for scope in SCOPES}
+        self.paths = settings_paths(flags.folder)
         self.paths |= {place.scope: place.path} if place else {}
         self.wanted = place
         self.layers: dict[str, Settings] = {}
@@ -122,7 +123,7 @@ class Doctor:
             yield Diagnosis("problem", f"{name} is set, which {DISARMING_VARIABLES[name]}.", "Unset it.")
         for scope, settings in self.layers.items():
             for name in disarming_variables(table(settings, "env")):
-                if scope not in ("project", "local") or "transcript" in DISARMING_VARIABLES[name]:  # else it is ignored
+                if scope not in _OF_THE_PROJECT or "transcript" in DISARMING_VARIABLES[name]:  # else it is ignored
                     yield Diagnosis(
                         "problem", f"{name} in {self._shown(scope)} {DISARMING_VARIABLES[name]}.", "Remove it."
                     )
@@ -136,7 +137,7 @@ class Doctor:
 
     def _proofs(self, client: str) -> Iterator[Diagnosis]:
         for scope, options in self.installed.items():
-            fired = fired_hooks(client, self.layers, options.last("scope") or scope, options)
+            fired = fired_hooks(client, self.layers, options.last("scope") or scope)
             if all(fired.values()):
                 yield Diagnosis(
                     "ok", f"The hooks in {self._shown(scope)} fired on the real client: {', '.join(fired)}."

@@ -10,6 +10,7 @@ from guard.base.errors import UsageError
 from guard.base.files import replace_file
 from guard.client.settings import Settings, add_hooks, handlers, map_handlers, read_settings, settings_path
 from guard.config.sources import PolicyFlags, load_policy, policy_variables
+from guard.evidence.artifacts import located
 from guard.hooks.context import Options
 from guard.hooks.registration import Registration, direct_launcher, is_ours
 from guard.policy.rules import Policy
@@ -89,6 +90,7 @@ def _registration(place: Place, flags: PolicyFlags, policy: Policy, state: State
 
 
 def _inside(project: str, config: str) -> str:
+    config = located(config)  # the shell's name for the project's folder may hold a link
     if not Path(config).is_relative_to(project):
         raise UsageError(f"{config} is outside the project, so a colleague won't have it. Move it into the project.")
     return os.path.relpath(config, project)

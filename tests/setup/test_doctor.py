@@ -70,6 +70,9 @@ def gate(settings):
             "did not run: PreToolUse",
         ),
         (lambda settings: settings.update(cleanupPeriodDays="thirty"), "invalid value"),
+        (lambda settings: settings.update(availableModels="opus"), "invalid value"),
+        (lambda settings: settings.update(permissions={"deny": "Bash"}), "invalid value"),
+        (lambda settings: settings.update(sandbox={"enabled": "yes"}), "invalid value"),
         (lambda settings: settings.clear(), "not installed"),
     ],
 )
@@ -89,3 +92,22 @@ def test_it_names_an_old_client_and_an_unwritable_state_folder(newest_job):
     Path(job.client).chmod(0o755)
     status, said = doctor(job)
     assert (status, "too old" in said, "can't be written" in said) == (1, True, True)
+
+
+def test_valid_settings_and_a_second_scope_do_not_spoil_the_proof(job):
+    job.env["PATH"] += f":{Path(GUARD).parent}"
+    job.put("model-floor.toml", 'floor = "opus-5"')
+    valid = {"model": "opus", "availableModels": ["opus"], "permissions": {"deny": ["Write"]}}
+    job.put(LOCAL, valid | {"sandbox": {"enabled": True, "failIfUnavailable": True}, "enabledPlugins": {"a@b": True}})
+    for scope in ("local", "project"):
+        job.guard("install", "--scope", scope)
+    status, said = doctor(job)
+    assert (status, said.count("fired on the real client")) == (0, 2), said
+
+
+def test_it_finds_the_repositorys_local_hooks_from_a_subfolder(job):
+    job.put("sub/file", "")
+    job.commit()
+    job.guard("install", *POLICY)
+    done = job.call([GUARD, "doctor", "--claude", job.client], cwd=job.work / "sub")
+    assert (done.returncode, "fired" in done.stdout) == (0, True), done.stdout

@@ -156,3 +156,12 @@ def test_a_stop_hook_that_formats_the_draft_is_part_of_the_run(job):
 def test_run_seals_the_artifacts_of_an_installed_policy_too(job):
     job.guard("install", *POLICY)
     assert (job.run(*ON_FLOOR, policy=("--floor", FLOOR)).returncode, job.verify()) == (0, 0)
+
+
+def test_a_policy_named_through_a_link_to_the_project_is_inside_it(session):
+    (session.root / "link").symlink_to(session.work)
+    done = session.guard("install", "--scope", "project", "--config", str(session.root / "link/model-floor.toml"))
+    assert (done.returncode, "--config model-floor.toml" in (session.work / ".claude/settings.json").read_text()) == (
+        0,
+        True,
+    )

@@ -58,6 +58,13 @@ class Job(Stage, Records):
     def last_session(self):
         return max(self.home.glob(".claude/projects/*/*.jsonl"), key=lambda path: path.stat().st_mtime).stem
 
+    def commit(self):
+        """Makes the work folder a git repository that holds its files."""
+        script = (
+            "git init -q && git add -A && git -c user.name=t -c user.email=t@example.com commit -qm s --allow-empty"
+        )
+        assert self.call(["sh", "-c", script]).returncode == 0
+
     def forking_skill(self, more=""):
         self.put(
             ".claude/skills/draft/SKILL.md", f"---\nname: draft\ndescription: d\ncontext: fork\n{more}---\nwrite\n"
