@@ -63,4 +63,6 @@ def _report(outcome: Outcome, policy: Policy) -> list[str]:
     models = Counter(policy.recorded(response.model) for response in activity.kept) if activity else {}
     served = ", ".join(f"{model} x{times}" for model, times in models.items()) or "no responses"
     verdict = f"{outcome.verdict}: {outcome.reason}" if outcome.reason else outcome.verdict
+    if outcome.seal and outcome.seal.untouched and outcome.verdict == APPROVED:
+        served += f"; left unchanged: {', '.join(outcome.seal.untouched)}"
     return [*lines, f"{verdict}; {served}; run {outcome.run_id}{'' if policy.enforcing else ' (observed only)'}"]

@@ -12,8 +12,9 @@ from guard.cli.options import json_option, state_option
 from guard.cli.terminal import print_json, verdict_mark, wrapped
 from guard.config.sources import PolicyFlags, build_policy
 from guard.records.sidecar import SUFFIX
+from guard.records.story import FileSeal
 from guard.records.verdict import REVIEW_EXIT, worst
-from guard.review.verify import FileSeal, Finding, verify
+from guard.review.verify import Finding, verify
 
 
 @click.command()

@@ -46,6 +46,7 @@ class Activity:
         self.records: list[Record] = []
         self.written: dict[str, str | None] = {}  # each file's SHA-256 right after the latest file tool
         self.rewritten: set[str] = set()
+        self.edited_texts: dict[str, set[str]] = {}  # by path: what Edits found there that no file tool had left
         self.prompts_after: list[int] = []  # for each prompt, the number of the response before it
         # Keyed, as a forked subagent repeats its parent's response.
         responses: dict[tuple[str, str, bool], Response] = {}
@@ -63,14 +64,21 @@ class Activity:
                         self.records.append(entry["record"])
                     case "prompt":
                         self.prompts_after.append(entry["after"])
+                    case "editing" if entry["sha256"] != self.written.get(entry["path"]):
+                        self.edited_texts.setdefault(entry["path"], set()).add(entry["sha256"])
                     case "wrote":
-                        self.written[entry["path"]] = entry["sha256"]
-                        self.rewritten |= {entry["path"]} if entry["whole"] else set()
+                        self._wrote(entry["path"], entry["sha256"], whole=entry["whole"])
                     case "rewind":
                         for response in responses.values():
                             response.discarded |= descends(response, entry["number"])
                         responses = {(key[0], key[1], old.discarded): old for key, old in responses.items()}
         self.responses = list(responses.values())
+
+    def _wrote(self, path: str, sha256: str | None, *, whole: bool) -> None:
+        self.written[path] = sha256
+        if whole:
+            self.rewritten.add(path)
+            self.edited_texts.pop(path, None)
 
     @property
     def kept(self) -> list[Response]:

@@ -8,10 +8,13 @@ import os
 from guard.base.codec import digest
 from guard.base.errors import UsageError
 from guard.base.files import read_bytes, replace_file
+from guard.client.checkouts import Checkout
 from guard.records.sidecar import SUFFIX, is_sidecar, sha256_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterator
+
     from guard.evidence.ledger import Ledger
     from guard.policy.rules import Policy
 
@@ -47,7 +50,7 @@ def check_literal(path: str) -> None:
 def watched(ledger: Ledger) -> set[str]:
     """The literal artifacts, and the files that the globs match now."""
     matches: set[str] = set()
-    for root, pattern in ledger.globs:
+    for root, pattern in [*ledger.globs, *_in_worktrees(ledger)]:
         import glob  # slow to import, and not every policy has a glob
 
         # The pattern itself too, for a name like `[slug].md`.
@@ -57,6 +60,28 @@ def watched(ledger: Ledger) -> set[str]:
                 matches.add(located(path))
     state = os.path.realpath(ledger.state_path) + "/"
     return {path for path in matches if not path.startswith(state)} | set(ledger.literals)
+
+
+def _in_worktrees(ledger: Ledger) -> Iterator[tuple[str, str]]:
+    """The artifacts' places in each worktree that the agent has worked in. None of them has to exist."""
+    for worktree in map(Checkout, ledger.worktrees):
+        for root, pattern in [*ledger.globs, *map(os.path.split, ledger.literals)]:
+            home = Checkout.around(root)
+            if home and home.main == worktree.main and home.top != worktree.top:
+                yield worktree.top + os.path.realpath(root).removeprefix(home.top), pattern
+
+
+def visit(ledger: Ledger, folder: str) -> None:
+    """The client makes worktrees in mid-run. What it checks out there is no work of the run's."""
+    ledger.visited.add(folder)
+    checkout = Checkout.around(folder)
+    if not checkout or checkout.top == checkout.main or checkout.top in ledger.worktrees:
+        return
+    ledger.worktrees.add(checkout.top)
+    if ledger.started_at:
+        known = at_start(ledger)
+        found = {path: facts for path, facts in look(ledger, known).items() if path.startswith(checkout.top + "/")}
+        _remember(ledger, found | known)
 
 
 def look(ledger: Ledger, known: Snapshot) -> Snapshot:
@@ -87,4 +112,8 @@ def at_start(ledger: Ledger) -> Snapshot:
 
 
 def remember_start(ledger: Ledger) -> None:
-    replace_file(ledger.folder + "/before", marshal.dumps(look(ledger, at_start(ledger))))
+    _remember(ledger, look(ledger, at_start(ledger)))
+
+
+def _remember(ledger: Ledger, snapshot: Snapshot) -> None:
+    replace_file(ledger.folder + "/before", marshal.dumps(snapshot))

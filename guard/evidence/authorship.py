@@ -6,6 +6,7 @@ import os
 from functools import cached_property
 
 from guard.evidence import artifacts
+from guard.evidence.lineage import Lineage
 from guard.evidence.rivals import Rival, rivals_of, runs_of_same_session
 from guard.records import sidecar
 
@@ -28,6 +29,7 @@ class Change:
         self.kind = "none"
         self.tainted = False
         self.exact = False  # the file holds just what the run's own Write left
+        self.weak_source: object = None  # the seal of an earlier run whose weak text a shell brought in
         self.doubt: str | None = None  # why the run's verdict can't be the file's
 
     def claim(self, *, whole: bool, tainted: bool, doubt: str | None = None) -> None:
@@ -43,7 +45,7 @@ def changes(ledger: Ledger, activity: Activity, *, calls_unjudged: bool) -> list
     before = artifacts.at_start(ledger)
     after = artifacts.look(ledger, before)
     found = []
-    author = _Author(ledger, activity, calls_unjudged)
+    author = _Author(ledger, activity, before, calls_unjudged)
     for path in sorted({*before, *after, *ledger.literals}):
         change = Change(path, before.get(path, ((), None))[1], after.get(path, ((), None))[1])
         if change.before != change.after or (change.after and os.path.realpath(path) in activity.written):
@@ -55,10 +57,15 @@ def changes(ledger: Ledger, activity: Activity, *, calls_unjudged: bool) -> list
 
 
 class _Author:
-    def __init__(self, ledger: Ledger, activity: Activity, calls_unjudged: bool) -> None:
+    def __init__(self, ledger: Ledger, activity: Activity, at_start: artifacts.Snapshot, calls_unjudged: bool) -> None:
         self.ledger = ledger
         self.mine = activity
+        self.at_start = at_start
         self.calls_unjudged = calls_unjudged
+
+    @cached_property
+    def lineage(self) -> Lineage:
+        return Lineage(self.at_start)
 
     @cached_property
     def rivals(self) -> list[Rival]:
@@ -72,6 +79,10 @@ class _Author:
         path = os.path.realpath(change.path)
         whole, tainted = path in self.mine.rewritten, self.calls_unjudged or self.mine.weakly_touched(path)
         change.exact = whole and _left_as_is(self.mine, path, change)
+        # What an Edit found in the file, and what is there now unless a file tool left it so.
+        texts = {*self.mine.edited_texts.get(path, ()), None if _left_as_is(self.mine, path, change) else change.after}
+        if brought := {text for text in texts if text and text != change.before}:
+            change.weak_source = self.lineage.weak_source(change.path, brought)
         suspects = [rival.activity for rival in self.rivals if rival.may_have_changed(change.path)]
         meanwhile = _written_meanwhile(self.ledger, change.path)
         # Runs under another state folder show only in the sidecar.

@@ -68,6 +68,8 @@ class Ledger:
         self.cwd = ""
         self.literals: list[str] = []
         self.globs: list[tuple[str, str]] = []
+        self.visited: set[str] = set()  # the agent's working folders
+        self.worktrees: set[str] = set()
         self.sessions: dict[str, Session] = {}
         self.threads: dict[tuple[str, str | None], Thread] = {}
         self.spawns: dict[str | None, Origin | None] = {}  # by the delegating call's ID; None is the latest

@@ -30,6 +30,10 @@ _MISSING = "a transcript of the run is missing"
 def follow(ledger: Ledger, payload: Payload) -> None:
     """Take the payload's session into the run, and mark where earlier runs end in its files."""
     session, hint = payload.required("session_id"), payload.required("transcript_path")
+    if (folder := payload.text("cwd")) and folder not in ledger.visited:
+        from guard.evidence.artifacts import visit
+
+        visit(ledger, folder)
     if not payload.agent_id:
         ledger.main_agent = payload.text("agent_type") or ledger.main_agent
     if payload.event == "SessionStart" and payload.text("source") == "resume":

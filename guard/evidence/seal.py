@@ -36,6 +36,7 @@ class Seal(Judgement):
         self._policy = policy
         self.activity = Activity(ledger.folder)
         self.doubts: list[str] = []  # about single files, where the run itself is not in doubt
+        self.untouched: list[str] = []  # literal artifacts, which keep the verdict that they had
 
     def shown(self, path: str) -> str:
         """Never absolute."""
@@ -62,7 +63,8 @@ class Seal(Judgement):
             "discarded": self._tally([response for response in self.activity.responses if response.discarded]),
             "earlier_below_floor": ledger.earlier_weak or {},
             "client_version": ledger.client_version,
-            "amends": ledger.sealed,
+            # A hook may outlive a killed client, whose run the exporter then counts as dead.
+            "amends": ledger.sealed or (None if ledger.is_alive else UNVERIFIED),
         }
 
     def _recorded(self, names: list[str]) -> list[str]:
@@ -95,6 +97,7 @@ def seal(
         _weigh_literals(result, [change for change in found if change.path in ledger.literals], output)
         if output and (result.verdict == APPROVED or not (ledger.enforcing or failure)):
             _deliver(result, ledger, output, next(change for change in found if change.path == output.path))
+        result.untouched = [result.shown(each.path) for each in found if each.kind == "none" and each.after]
         summaries = [_seal_artifact(result, ledger, change) for change in found]
         ledger.sealed_contents = "" if ledger.wrapped else contents(ledger)
         _seal_journal(result, ledger, policy, summaries)
@@ -122,7 +125,7 @@ def _deliver(result: Seal, ledger: Ledger, output: Output, change: Change) -> No
         ledger.record("error", component="seal", reason=describe_for_record(error))
         result.lower(FAILED, f"{result.shown(output.path)} could not be written: {describe_for_record(error)}")
         return
-    change.after, change.exact = digest_bytes(output.content), True
+    change.after, change.exact, change.weak_source = digest_bytes(output.content), True, None
     change.claim(whole=True, tainted=result.verdict != APPROVED)
     ledger.note("wrote", path=os.path.realpath(output.path), sha256=change.after, whole=True)
 
@@ -134,6 +137,7 @@ def _seal_artifact(result: Seal, ledger: Ledger, change: Change) -> dict[str, ob
         result.doubts.append(f"{result.shown(change.path)} is unverified: {change.doubt}")
     fields |= {"sha256_before": change.before, "sha256_after": change.after}
     fields |= {"change": change.kind, "tainted": change.tainted, "exact": change.exact}
+    fields |= {"weak_source": change.weak_source} if change.weak_source else {}
     try:
         # A glob's file has none of the run's records yet, and the agent may have deleted a literal's sidecar.
         present = [record for record in sidecar.read(change.path) if record and record.get("run_id") == ledger.run_id]

@@ -6,7 +6,8 @@ import os
 import time
 
 from guard.base.clock import timestamp
-from guard.base.files import size_of
+from guard.base.codec import digest_bytes
+from guard.base.files import read_bytes, size_of
 from guard.client.payloads import GATE_FAILED, Reply, ToolUse
 from guard.client.tools import AGENT_TOOLS, READ_ONLY, comparable, has_effects
 from guard.config.sources import DEFAULT_FILE
@@ -81,6 +82,13 @@ class Gate:
         if has_effects(self.use.tool) and not (thread and thread.calls.get(self.call_id)):
             path = self.use.path and os.path.realpath(self.use.path)
             ledger.note("unjudged", id=self.call_id, label="", path=path, weak=True, agent_id=None, origin=None)
+        return self._let_through(ledger)
+
+    def _let_through(self, ledger: Ledger) -> Reply:
+        """An Edit keeps most of what it finds, and a shell may have brought that in since the run began."""
+        path = self.use.path if self.use.tool != "Write" and (ledger.literals or ledger.globs) else None
+        if path and os.path.isfile(path) and os.access(path, os.R_OK):
+            ledger.note("editing", path=os.path.realpath(path), sha256=digest_bytes(read_bytes(path)))
         return Reply()
 
     def _objection(self, ledger: Ledger) -> str | None:
@@ -146,7 +154,7 @@ class Gate:
         if first and ledger.enforcing:
             call["arguments"] = self.use.arguments  # what the tool is really given
             record_call(ledger, self.policy, thread, call, self.use.path)
-        return Reply()
+        return self._let_through(ledger)
 
     def _give_up(self, ledger: Ledger, thread: Thread | None) -> Reply | None:
         waited = time.monotonic() - self.began

@@ -202,6 +202,23 @@ def test_weak_bytes_that_a_shell_brings_back_stay_weak(session):
     assert verdict(session) == "approved"
 
 
+@pytest.mark.parametrize("name", ["draft.md", "moved.md"])
+@pytest.mark.parametrize(("then", "expected"), [(None, "below_floor"), ("Edit", "below_floor"), ("Write", "approved")])
+def test_weak_text_that_a_shell_brings_in_stays_weak_until_it_is_rewritten(session, name, then, expected):
+    session.configure('mode = "observe"', artifacts=["*.md"])
+    make(session, WEAK, content="weak")
+    session.configure(artifacts=["*.md"])
+    if name == "draft.md":
+        (session.work / name).unlink()
+    session.begin().act(name=name, kind="Bash", content="weak")
+    if then:
+        session.act(name=name, kind=then, content="polished")
+    session.stop()
+    assert (verdict(session, name), session.verdicts()[-1]) == (expected, "approved")
+    make(session, name=name, kind="Edit", content="polished again")
+    assert verdict(session, name) == expected
+
+
 def test_a_call_that_an_observing_run_has_not_yet_judged_counts_as_weak(pair):
     mine, observing = pair
     observing.configure('mode = "observe"', artifacts=["*.md"])

@@ -1,10 +1,15 @@
+import subprocess
 import time
 
 import pytest
 
+from guard.base.files import is_locked
 from guard.drill.scripted_api import text
+from guard.evidence.ledger import Ledger
+from guard.evidence.seal import seal
+from guard.policy.rules import Policy
 from tests.support.records import FLOOR
-from tests.support.session import finish, halted
+from tests.support.session import finish, halted, wait_until
 
 
 def test_hooks_that_end_a_session_together_do_not_trip_over_each_other(session):
@@ -44,3 +49,15 @@ def test_a_parent_does_not_act_on_an_answer_that_never_reached_the_disk(session)
     session.hook("SubagentStop", agent_id="a1", last_assistant_message="report")
     assert halted(session.act())
     assert session.verdicts() == ["unverified"]
+
+
+def test_a_seal_after_the_clients_death_amends_the_death(session):
+    with subprocess.Popen(["sleep", "600"]) as client:
+        session.env["CLAUDE_PID"] = str(client.pid)
+        session.begin().act()
+        client.kill()
+    (start,) = session.journal("start")
+    wait_until(lambda: not is_locked(f"{session.state}/locks/{start['lock']}"))
+    with Ledger.open(str(next(session.state.glob("active/*/")))) as ledger:
+        seal(ledger, Policy(floor=[FLOOR]))
+    assert [each["amends"] for each in session.journal("seal")] == ["unverified"]

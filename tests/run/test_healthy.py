@@ -103,7 +103,7 @@ def test_a_skill_that_forks(job):
 
 
 def test_a_worktree_moves_the_transcript(job):
-    job.call(["sh", "-c", "git init -q && git -c user.name=t -c user.email=t@example.com commit -qm s --allow-empty"])
+    job.commit()
     note = ".claude/worktrees/side/notes.md"
     job.script = in_turn(job.writing(), Answer([tool("EnterWorktree", name="side")]), job.writing(note))
     assert_approved(job, job.run(*ON_FLOOR, "--allowedTools", "EnterWorktree"))

@@ -1,0 +1,36 @@
+"""Weak text that a shell brought into a file: by a move or a copy, or by a checkout that was then edited."""
+
+from __future__ import annotations
+
+import os
+
+from guard.records.sidecar import SUFFIX
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from guard.evidence.artifacts import Snapshot
+
+
+class Lineage:
+    def __init__(self, at_start: Snapshot) -> None:
+        self._holders = {sha256: path for path, (_, sha256) in at_start.items() if os.path.exists(path + SUFFIX)}
+
+    def weak_source(self, path: str, texts: set[str]) -> object:
+        """The seal of the run that left one of these texts weak, here or in another artifact. None if there is none."""
+        for text in sorted(texts):
+            for holder in filter(None, (self._holders.get(text), path)):
+                if os.path.exists(holder + SUFFIX) and (source := _weak_seal(holder, text)):
+                    return source
+        return None
+
+
+def _weak_seal(path: str, text: str) -> object:
+    import msgspec  # slow to import, and most seals never get here
+
+    from guard.records.story import Story
+
+    try:
+        source = Story.of(path).weak_texts.get(text)
+    except OSError:
+        return None  # a sidecar that can't be read vouches for nothing, and accuses nobody
+    return source and msgspec.to_builtins(source) | {"weak_source": None}
