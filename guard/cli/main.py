@@ -1,5 +1,6 @@
 """The command group and its error boundary."""
 
+import gc
 import importlib
 import sys
 
@@ -53,3 +54,5 @@ def main() -> None:
     except (GuardError, OSError) as error:
         tell(describe(error))
         sys.exit(4 if isinstance(error, EvidenceError) else 2)
+    finally:
+        gc.freeze()  # spares the interpreter a search for cycles on its way out
