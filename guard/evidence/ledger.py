@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from guard.evidence.shapes import Fault, OpenCall, Origin, Session
     from guard.policy.rules import Policy
     from guard.records.journal import Record
-    from guard.records.verdict import Verdict
+    from guard.records.verdict_type import Verdict
 
 _JOURNAL_ONLY = ("call", "usage", "seal")
 _REMEMBERED = 256

@@ -2,7 +2,7 @@
 
 from typing import TypedDict
 
-from guard.records.verdict import Verdict
+from guard.records.verdict_type import Verdict
 
 
 class Origin(TypedDict):

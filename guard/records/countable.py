@@ -6,9 +6,7 @@ from typing import Annotated, Literal
 import msgspec
 
 from guard.base.codec import loads
-
-# guard.records.verdict has this type only for the type checker.
-VerdictName = Literal["below_floor", "unverified", "failed", "approved"]
+from guard.records.verdict_type import Verdict
 
 
 class Record(msgspec.Struct, tag_field="event", kw_only=True):
@@ -46,8 +44,8 @@ class Usage(Record, tag="usage"):
 
 
 class Seal(Record, tag="seal"):
-    verdict: VerdictName
-    amends: VerdictName | None = None
+    verdict: Verdict
+    amends: Verdict | None = None
 
 
 class Call(msgspec.Struct, tag_field="event", tag="call"):

@@ -7,8 +7,7 @@ import msgspec
 
 from guard.records import sidecar
 from guard.records.journal import FORMAT_VERSION, Record
-
-Verdict = Literal["below_floor", "unverified", "failed", "approved"]
+from guard.records.verdict_type import Verdict
 
 
 class Served(msgspec.Struct):

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Final, Literal
+    from typing import Final
 
-    Verdict = Literal["below_floor", "unverified", "failed", "approved"]
+    from guard.records.verdict_type import Verdict
 
 BELOW_FLOOR: Final = "below_floor"
 UNVERIFIED: Final = "unverified"

@@ -8,8 +8,9 @@ import msgspec
 from guard.base.errors import describe
 from guard.policy.rules import Policy
 from guard.records import sidecar
-from guard.records.story import FileSeal, Story, Verdict
+from guard.records.story import FileSeal, Story
 from guard.records.verdict import APPROVED, BELOW_FLOOR, UNVERIFIED, Judgement
+from guard.records.verdict_type import Verdict
 
 
 @dataclass
