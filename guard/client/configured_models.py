@@ -1,15 +1,11 @@
 """Every place in which the client can be told which model to use."""
 
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
-from guard.client.folders import config_folder
+from guard.client.definitions import definitions
 from guard.client.settings import Settings, table
 from guard.policy.names import RANK
-
-_FRONTMATTER = re.compile(r"\s*---\s*\n(.*?)\n---", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -39,18 +35,10 @@ def in_settings(settings: Settings, file: str) -> Iterator[Choice]:
 
 
 def in_frontmatter(project: str) -> Iterator[Choice]:
-    for root in dict.fromkeys((Path(project, ".claude"), Path(config_folder()))):
-        for pattern in ("agents/**/*.md", "commands/**/*.md", "skills/*/SKILL.md"):
-            for path in filter(Path.is_file, sorted(root.glob(pattern))):
-                header = _FRONTMATTER.match(path.read_text(encoding="utf-8-sig", errors="replace"))
-                fields = (
-                    dict(re.findall(r"""^(name|model)\s*:\s*["']?([^"'#\n]*?)["']?\s*(?:#.*)?$""", header[1], re.M))
-                    if header
-                    else {}
-                )
-                if fields.get("model"):
-                    agent = fields.get("name", path.stem) if pattern.startswith("agents") else None
-                    yield Choice(str(path).removeprefix(project + "/"), fields["model"], agent)
+    for each in definitions(project):
+        if model := each.field("model"):
+            agent = (each.field("name") or each.path.stem) if each.kind == "agents" else None
+            yield Choice(str(each.path).removeprefix(project + "/"), model, agent)
 
 
 def outside_plan_mode(model: str) -> str:

@@ -53,14 +53,6 @@ def is_compaction(entry: Entry) -> bool:
     return entry.get("subtype") == "compact_boundary"
 
 
-def granted_tools(entry: Entry) -> list[str]:
-    """The `allowed-tools` of a command or skill, which last until the next prompt."""
-    attachment = entry.get("attachment")
-    if not isinstance(attachment, dict) or attachment.get("type") != "command_permissions":
-        return []
-    return [str(rule) for rule in attachment.get("allowedTools") or ()]
-
-
 class EarlierCall(Listener):
     """The last occurrence of a call that has no result, anywhere in a transcript, with its response's models."""
 

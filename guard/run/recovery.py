@@ -8,8 +8,9 @@ from itertools import takewhile
 from typing import TYPE_CHECKING
 
 from guard.client.command import Command
+from guard.client.definitions import definitions, granted_tools, invoked_names
 from guard.client.folders import find_transcript
-from guard.client.history import branch, granted_tools, is_compaction, latest_session, project_folder
+from guard.client.history import branch, is_compaction, latest_session, project_folder
 from guard.client.stream import prompt_line
 from guard.client.transcript import REFUSAL, is_prompt
 from guard.evidence.activity import Activity
@@ -70,10 +71,19 @@ def plan_retry(command: Command, ledger: Ledger, policy: Policy, asked: str | No
 
 
 def _with_grants(command: Command, path: str, origin: Origin) -> Command:
-    """The retry's own prompt would end what the interrupted turn's slash command or skills had allowed."""
-    earlier = branch(path, origin["parent"])
-    turn = takewhile(lambda line: not is_prompt(line) or _CARRY_ON in str(line.get("message")), earlier)
-    return command.allowing([rule for line in turn for rule in granted_tools(line)])
+    """The retry's own prompt ends what the turn's slash command or skills allowed, and what they forbade."""
+    turn = []
+    for line in branch(path, origin["parent"]):
+        turn.append(line)
+        if is_prompt(line) and _CARRY_ON not in str(line.get("message")):
+            break
+    names = {name for line in turn for name in invoked_names(line)}
+    known = {name: [each for each in definitions(os.getcwd()) if each.answers_to(name)] for name in names}
+    if any(each.restricts_tools for files in known.values() for each in files):
+        raise NoRecoveryError("a retry would run without the hooks or disallowed-tools of the turn's command or skill")
+    # Nothing is granted for a file that wasn't found, as its limits are unknown.
+    grants = [rule for line in turn for rule in granted_tools(line)] if known and all(known.values()) else []
+    return command.allowing(grants)
 
 
 def _check_curable(command: Command, policy: Policy, activity: Activity, asked: str | None) -> None:

@@ -1,0 +1,58 @@
+"""The Markdown files that define agents, commands and skills, and what a turn takes from the last two."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from guard.client.folders import config_folder
+from guard.client.transcript import Entry, is_prompt
+
+_FRONTMATTER = re.compile(r"\s*---\s*\n(.*?)\n---", re.DOTALL)
+_FILES = {"agents": "**/*.md", "commands": "**/*.md", "skills": "*/SKILL.md"}
+
+
+@dataclass(frozen=True)
+class Definition:
+    kind: str
+    path: Path
+    name: str  # as its place gives it
+    header: str
+
+    def field(self, key: str) -> str | None:
+        match = re.search(rf"""^{key}\s*:\s*["']?([^"'#\n]*?)["']?\s*(?:#.*)?$""", self.header, re.MULTILINE)
+        return match[1] if match else None
+
+    def answers_to(self, name: str) -> bool:
+        return self.kind != "agents" and name in (self.name, self.field("name"))
+
+    @property
+    def restricts_tools(self) -> bool:
+        return bool(re.search(r"\b(hooks|disallowed-?tools)\W*:", self.header, re.IGNORECASE))
+
+
+def definitions(project: str) -> Iterator[Definition]:
+    """The project's and the user's, but no plugin's."""
+    for root in dict.fromkeys((Path(project, ".claude"), Path(config_folder()))):
+        for kind, pattern in _FILES.items():
+            for path in filter(Path.is_file, sorted((root / kind).glob(pattern))):
+                header = _FRONTMATTER.match(path.read_text(encoding="utf-8-sig", errors="replace"))
+                name = ":".join(path.relative_to(root / kind).with_suffix("").parts).removesuffix(":SKILL")
+                yield Definition(kind, path, name, header[1] if header else "")
+
+
+def invoked_names(entry: Entry) -> list[str]:
+    """The slash command of a prompt, or the skills that a response calls."""
+    if is_prompt(entry):
+        return re.findall(r"<command-name>/?([^<]+)</command-name>", str(entry.get("message")))
+    blocks = entry["message"]["content"] if entry.get("type") == "assistant" else ()
+    calls = (block for block in blocks if isinstance(block, dict) and block.get("name") == "Skill")
+    return [str(call["input"].get("skill")).removeprefix("/") for call in calls]
+
+
+def granted_tools(entry: Entry) -> list[str]:
+    """The `allowed-tools` of a command or skill, which last until the next prompt."""
+    attachment = entry.get("attachment")
+    if not isinstance(attachment, dict) or attachment.get("type") != "command_permissions":
+        return []
+    return [str(rule) for rule in attachment.get("allowedTools") or ()]
