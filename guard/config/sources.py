@@ -6,6 +6,7 @@ import os
 
 from guard.base.errors import UsageError
 from guard.base.files import reading
+from guard.client.checkouts import outside_worktree
 from guard.policy.rules import Policy
 
 TYPE_CHECKING = False
@@ -80,7 +81,7 @@ def build_policy(flags: PolicyFlags, content: bytes, variables: list[str]) -> Po
     given = {key: value for key, value in given.items() if value not in (None, [])}
     origins = {name.lower().removeprefix("model_floor_").replace("__", "."): name for name in variables}
     home = os.path.dirname(flags.config) if flags.config else flags.folder
-    values: dict[str, Any] = {"pipeline": pipeline_name(os.path.basename(home)), "file": flags.config}
+    values: dict[str, Any] = {"pipeline": pipeline_name(os.path.basename(outside_worktree(home))), "file": flags.config}
     try:
         if content or variables:  # flags alone need no parsing, and pydantic is slow to import
             from guard.config.schema import parse_settings

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import marshal
 import os
+import stat
 
+from guard.base.clock import timestamp
 from guard.base.codec import digest
 from guard.base.errors import UsageError
 from guard.base.files import read_bytes, replace_file
-from guard.client.checkouts import Checkout
+from guard.client.checkouts import CLIENT_WORKTREES, Checkout
 from guard.records.sidecar import SUFFIX, is_sidecar, sha256_of
 
 TYPE_CHECKING = False
@@ -50,7 +52,8 @@ def check_literal(path: str) -> None:
 def watched(ledger: Ledger) -> set[str]:
     """The literal artifacts, and the files that the globs match now."""
     matches: set[str] = set()
-    for root, pattern in [*ledger.globs, *_in_worktrees(ledger)]:
+    elsewhere = _in_worktrees(ledger, [*ledger.globs, *map(os.path.split, ledger.literals)])
+    for root, pattern in [*ledger.globs, *elsewhere]:
         import glob  # slow to import, and not every policy has a glob
 
         # The pattern itself too, for a name like `[slug].md`.
@@ -62,34 +65,43 @@ def watched(ledger: Ledger) -> set[str]:
     return {path for path in matches if not path.startswith(state)} | set(ledger.literals)
 
 
-def _in_worktrees(ledger: Ledger) -> Iterator[tuple[str, str]]:
-    """The artifacts' places in each worktree that the agent has worked in. None of them has to exist."""
+def _in_worktrees(ledger: Ledger, artifacts: list[tuple[str, str]]) -> Iterator[tuple[str, str]]:
+    """Their places in each worktree that the agent has worked in."""
     for worktree in map(Checkout, ledger.worktrees):
-        for root, pattern in [*ledger.globs, *map(os.path.split, ledger.literals)]:
+        for root, pattern in artifacts:
             home = Checkout.around(root)
             if home and home.main == worktree.main and home.top != worktree.top:
                 yield worktree.top + os.path.realpath(root).removeprefix(home.top), pattern
 
 
+def in_a_worktree(ledger: Ledger, literal: str) -> bool:
+    return any(os.path.isfile(os.path.join(*place)) for place in _in_worktrees(ledger, [os.path.split(literal)]))
+
+
 def visit(ledger: Ledger, folder: str) -> None:
-    """The client makes worktrees in mid-run. What it checks out there is no work of the run's."""
-    ledger.visited.add(folder)
+    """The agent has moved. In a worktree, what it has not yet been able to change is no work of the run's."""
+    ledger.last_folder = folder
     checkout = Checkout.around(folder)
-    if not checkout or checkout.top == checkout.main or checkout.top in ledger.worktrees:
+    if not checkout or checkout.top == checkout.main:
         return
-    ledger.worktrees.add(checkout.top)
+    made = timestamp(os.path.getmtime(checkout.top + "/.git"))
+    if ledger.worktrees.get(checkout.top) == made:
+        return
+    # One that the client has just made holds only what git checked out. In any other, a shell may have been at work.
+    fresh = CLIENT_WORKTREES in checkout.top and made >= (ledger.started_at or "")
+    known = set() if fresh else watched(ledger) | set(at_start(ledger))
+    ledger.worktrees[checkout.top] = made
     if ledger.started_at:
-        known = at_start(ledger)
-        found = {path: facts for path, facts in look(ledger, known).items() if path.startswith(checkout.top + "/")}
-        _remember(ledger, found | known)
+        now = look(ledger, at_start(ledger))
+        found = {path: now[path] for path in now.keys() - known if path.startswith(checkout.top + "/")}
+        _remember(ledger, at_start(ledger) | found)
 
 
 def look(ledger: Ledger, known: Snapshot) -> Snapshot:
     """A file is hashed again only if it may have changed. Its ctime shows that, and no tool can set it back."""
     snapshot = {}
     for path in watched(ledger):
-        if os.path.isfile(path) and os.access(path, os.R_OK):
-            signature = _signature(path)
+        if (signature := _signature(path)) and os.access(path, os.R_OK):
             unchanged = path in known and known[path][0] == signature and path not in ledger.literals
             snapshot[path] = known[path] if unchanged else (signature, sha256_of(path))
     return snapshot
@@ -97,12 +109,16 @@ def look(ledger: Ledger, known: Snapshot) -> Snapshot:
 
 def contents(ledger: Ledger) -> str:
     """Changes whenever an artifact does."""
-    return digest(repr([(path, _signature(path)) for path in sorted(watched(ledger)) if os.path.isfile(path)]))
+    return digest(repr([(path, _signature(path)) for path in sorted(watched(ledger))]))
 
 
 def _signature(path: str) -> tuple[int, ...]:
-    facts = os.stat(path)
-    return facts.st_ino, facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns
+    """Empty for anything but a regular file."""
+    try:
+        facts = os.stat(path)
+    except OSError:
+        return ()
+    return (facts.st_ino, facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns) if stat.S_ISREG(facts.st_mode) else ()
 
 
 def at_start(ledger: Ledger) -> Snapshot:

@@ -79,9 +79,7 @@ class _Author:
         path = os.path.realpath(change.path)
         whole, tainted = path in self.mine.rewritten, self.calls_unjudged or self.mine.weakly_touched(path)
         change.exact = whole and _left_as_is(self.mine, path, change)
-        # What an Edit found in the file, and what is there now unless a file tool left it so.
-        texts = {*self.mine.edited_texts.get(path, ()), None if _left_as_is(self.mine, path, change) else change.after}
-        if brought := {text for text in texts if text and text != change.before}:
+        if brought := self._brought_in(change, path, whole=whole):
             change.weak_source = self.lineage.weak_source(change.path, brought)
         suspects = [rival.activity for rival in self.rivals if rival.may_have_changed(change.path)]
         meanwhile = _written_meanwhile(self.ledger, change.path)
@@ -101,6 +99,11 @@ class _Author:
             change.doubt = _CONTESTED if able else None  # left to the other run's seal
         else:
             change.claim(whole=False, tainted=tainted or weak_rival, doubt=_CONTESTED)
+
+    def _brought_in(self, change: Change, path: str, *, whole: bool) -> set[str]:
+        """The texts in the file, now or under an Edit, that neither the run's start nor a file tool accounts for."""
+        texts = {*self.mine.edited_texts.get(path, ()), None if _left_as_is(self.mine, path, change) else change.after}
+        return {text for text in texts if text and (whole or text != change.before)}
 
     def _is_able(self, change: Change, path: str) -> bool:
         """Whether this run can account for the file as it now is."""

@@ -68,8 +68,8 @@ class Ledger:
         self.cwd = ""
         self.literals: list[str] = []
         self.globs: list[tuple[str, str]] = []
-        self.visited: set[str] = set()  # the agent's working folders
-        self.worktrees: set[str] = set()
+        self.last_folder = ""  # where an agent last worked
+        self.worktrees: dict[str, str] = {}  # those that an agent has worked in, with the time at which each was made
         self.sessions: dict[str, Session] = {}
         self.threads: dict[tuple[str, str | None], Thread] = {}
         self.spawns: dict[str | None, Origin | None] = {}  # by the delegating call's ID; None is the latest

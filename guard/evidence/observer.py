@@ -26,14 +26,23 @@ def answer_key(text: str) -> str:
 
 def open_call(entry: Entry, call_id: str, tool: str, arguments: object, model: str) -> OpenCall:
     line = text_of(entry, "uuid") or digest_value(entry["message"])
-    return {"id": call_id, "line": line, "tool": tool, "model": model, "arguments": arguments, "recorded": False}
+    target = target_of(tool, arguments)
+    return {
+        "id": call_id,
+        "line": line,
+        "tool": tool,
+        "model": model,
+        "arguments": arguments,
+        "path": target and os.path.join(text_of(entry, "cwd") or "", target),
+        "recorded": False,
+    }
 
 
-def record_call(ledger: Ledger, policy: Policy, thread: Thread, call: OpenCall, path: str | None) -> None:
+def record_call(ledger: Ledger, policy: Policy, thread: Thread, call: OpenCall) -> None:
     """A call that went through."""
     tool, model, call["recorded"] = call["tool"], call["model"], True
     refusal = policy.refusal_of_call(tool, model, thread.agent_type)
-    real = os.path.realpath(os.path.join(ledger.cwd, path)) if path else None
+    real = os.path.realpath(os.path.join(ledger.cwd, call["path"])) if call["path"] else None
     shown = real and real.removeprefix(ledger.cwd + "/")
     ledger.record(
         "call",
@@ -119,7 +128,7 @@ class Observer(Listener):
 
     def _record(self, call: OpenCall) -> None:
         if not call["recorded"]:
-            record_call(self.ledger, self.policy, self.thread, call, target_of(call["tool"], call["arguments"]))
+            record_call(self.ledger, self.policy, self.thread, call)
 
     def text(self, text: str, ends_turn: bool) -> None:
         if text.strip() and self.thread.last_text != self.thread.HANDED_BACK:

@@ -30,7 +30,7 @@ _MISSING = "a transcript of the run is missing"
 def follow(ledger: Ledger, payload: Payload) -> None:
     """Take the payload's session into the run, and mark where earlier runs end in its files."""
     session, hint = payload.required("session_id"), payload.required("transcript_path")
-    if (folder := payload.text("cwd")) and folder not in ledger.visited:
+    if (folder := payload.text("cwd")) and folder != ledger.last_folder:
         from guard.evidence.artifacts import visit
 
         visit(ledger, folder)

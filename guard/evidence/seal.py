@@ -9,7 +9,7 @@ from guard.base.codec import digest_bytes
 from guard.base.errors import describe_for_record
 from guard.base.files import lock, replace_file
 from guard.evidence.activity import Activity, Response
-from guard.evidence.artifacts import contents
+from guard.evidence.artifacts import contents, in_a_worktree
 from guard.evidence.authorship import NO_CALL, Change, changes
 from guard.evidence.halts import review_history
 from guard.evidence.rivals import hand_over
@@ -94,7 +94,7 @@ def seal(
     try:
         unjudged = unguarded or (not ledger.enforcing and result.verdict == UNVERIFIED)
         found = changes(ledger, result.activity, calls_unjudged=unjudged)
-        _weigh_literals(result, [change for change in found if change.path in ledger.literals], output)
+        _weigh_literals(result, ledger, found, output)
         if output and (result.verdict == APPROVED or not (ledger.enforcing or failure)):
             _deliver(result, ledger, output, next(change for change in found if change.path == output.path))
         result.untouched = [result.shown(each.path) for each in found if each.kind == "none" and each.after]
@@ -107,13 +107,13 @@ def seal(
     return result
 
 
-def _weigh_literals(result: Seal, literals: list[Change], output: Output | None) -> None:
-    for change in literals:
-        if output and change.path == output.path:
+def _weigh_literals(result: Seal, ledger: Ledger, found: list[Change], output: Output | None) -> None:
+    for change in found:
+        if change.path not in ledger.literals or (output and change.path == output.path):
             continue
         if change.doubt and change.doubt != NO_CALL:
             result.lower(UNVERIFIED, f"{result.shown(change.path)}: {change.doubt}")
-        elif change.after is None:
+        elif change.after is None and not in_a_worktree(ledger, change.path):
             result.lower(FAILED, f"the artifact {result.shown(change.path)} does not exist")
 
 

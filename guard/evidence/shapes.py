@@ -23,6 +23,7 @@ class OpenCall(TypedDict):
     tool: str
     model: str
     arguments: object
+    path: str | None  # a file tool's target
     recorded: bool
 
 

@@ -7,6 +7,7 @@ import sys
 
 from guard.base.codec import digest
 from guard.base.errors import EvidenceError, UsageError
+from guard.client.checkouts import outside_worktree
 from guard.config.snapshot import current_policy, thaw
 from guard.config.sources import PolicyFlags
 from guard.evidence.ledger import Ledger
@@ -104,7 +105,8 @@ class Hook:
 
     def _open_own(self) -> Ledger:
         flags, state = self.options.flags, self.options.state
-        source = (flags.config, flags.floor, flags.pipeline, flags.artifact, flags.mode)
+        # A session that leaves its worktree finds the project's policy under another path.
+        source = (outside_worktree(flags.config or ""), flags.floor, flags.pipeline, flags.artifact, flags.mode)
         ledger = Ledger.open(
             f"{state.active}/{digest(repr((self.payload.session, self.client_pid, source)))[:32]}", state
         )

@@ -152,8 +152,8 @@ class Gate:
         if refusal := self.policy.refusal_of_call(self.use.tool, call["model"], thread.agent_type):
             return self._refuse(ledger, f"{refusal}. Report what you found instead")
         if first and ledger.enforcing:
-            call["arguments"] = self.use.arguments  # what the tool is really given
-            record_call(ledger, self.policy, thread, call, self.use.path)
+            call["arguments"], call["path"] = self.use.arguments, self.use.path  # what the tool is really given
+            record_call(ledger, self.policy, thread, call)
         return self._let_through(ledger)
 
     def _give_up(self, ledger: Ledger, thread: Thread | None) -> Reply | None:

@@ -23,7 +23,8 @@ def set_up(ledger: Ledger, hook: Hook) -> None:
     ledger.cwd = os.path.realpath(hook.options.flags.folder)
     _adopt_policy(ledger, hook)
     if hook.client_pid and hook.client_is_running:
-        model = _model_flag(hook.client_pid)
+        # /clear keeps the model that is in use, which need no longer be the flag's.
+        model = None if hook.payload.text("source") == "clear" else _model_flag(hook.client_pid)
         ledger.asked = model and resolve_alias(model, os.environ)
         _start_keeper(ledger, hook.client_pid)
 

@@ -17,6 +17,9 @@ if TYPE_CHECKING:
     from guard.evidence.ledger import Ledger
     from guard.hooks.context import Hook
 
+# Recorders run in the background. One that came after the ledger was gone would count its switch a second time.
+_RECORDER_LAG = 1.0
+
 
 def on_session_start(hook: Hook) -> Reply:
     with hook.ledger() as ledger:
@@ -79,6 +82,10 @@ def on_session_end(hook: Hook) -> Reply:
         return Reply()
     from guard.evidence.start import discard
 
+    with hook.ledger() as ledger:
+        just_switched = ledger.switches["allowed"] or ledger.switches["announced"]
+    if just_switched:
+        time.sleep(_RECORDER_LAG)
     with hook.ledger() as ledger:
         if ledger.started_at:
             scan(ledger, hook.policy)

@@ -219,6 +219,17 @@ def test_weak_text_that_a_shell_brings_in_stays_weak_until_it_is_rewritten(sessi
     assert verdict(session, name) == expected
 
 
+def test_a_write_that_a_shell_reverts_does_not_start_the_file_afresh(session):
+    session.configure('mode = "observe"')
+    make(session, WEAK, content="weak")
+    session.configure()
+    session.begin().act(content="new")
+    session.act(kind="Bash", content="weak")
+    session.act(kind="Edit", content="weak, polished")
+    session.stop()
+    assert verdict(session) == "below_floor"
+
+
 def test_a_call_that_an_observing_run_has_not_yet_judged_counts_as_weak(pair):
     mine, observing = pair
     observing.configure('mode = "observe"', artifacts=["*.md"])

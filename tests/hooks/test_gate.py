@@ -139,6 +139,7 @@ def test_an_older_occurrence_of_an_id_proves_nothing(session, earlier):
 
 
 def test_an_input_that_the_client_tidied_still_matches(session):
+    session.configure(deadline="1m")
     call = tool("Edit", file_path="draft.md", old_string="a", new_string="b ")
     session.begin().respond(FLOOR, call)
     tidied = {"file_path": str(session.work / "draft.md"), "old_string": "a", "new_string": "b", "replace_all": False}

@@ -9,7 +9,7 @@ from tests.support.records import FLOOR, WEAK
 
 
 def test_one_screen_tells_a_halted_run(job):
-    job.script = in_turn(job.writing("notes.md"), then=job.refusing(FLOOR))
+    job.script = in_turn(job.writing("notes.md"), then=job.once_switched(job.refusing(FLOOR)))
     job.run("write", "--model", FLOOR)
     screens = {job.guard("show", *which).stdout for which in (["--last"], ["--run", job.journal()[0]["run_id"]])}
     (screen,) = screens

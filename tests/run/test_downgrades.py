@@ -43,6 +43,7 @@ def test_a_safeguard_fallback(job):
 
 
 def test_a_resume_onto_a_weak_model(job):
+    job.script = job.once_switched(job.write_draft)
     assert_stopped(job, job.run("write", "--resume", job.earlier_session("haiku")), [("resume", "below")])
 
 

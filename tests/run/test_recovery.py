@@ -58,6 +58,7 @@ def test_a_swap_in_a_subagent_rewinds_its_parent(job):
 
 
 def test_a_resume_onto_a_weak_model_goes_on_with_the_one_it_was_switched_from(job):
+    job.script = job.once_switched(job.write_draft)
     assert_recovered(job, job.run("write", "--resume", job.earlier_session(WEAK), options=RETRY))
 
 
@@ -67,8 +68,8 @@ def test_an_overload_that_passes(job):
 
 
 def test_a_lost_stream(job):
-    job.put("model-floor.toml", 'gate_deadline = "1s"')
-    stalled = iter([Answer(job.writing().blocks, pause=4, complete=False)])
+    job.put("model-floor.toml", 'gate_deadline = "4s"')
+    stalled = iter([Answer(job.writing().blocks, pause=12, complete=False)])
     job.script = lambda request: (
         next(stalled, None) or job.writing() if not job.draft.exists() else Answer([text("done")])
     )
@@ -155,3 +156,13 @@ def test_retries_keep_what_a_slash_command_allowed(job):
     client = [job.client, "-p", "/draft", "--model", FLOOR, "--allowedTools", "Bash(touch own)"]
     assert (job.guard("run", *POLICY, *RETRY, "--", *client).returncode, job.author()) == (0, FLOOR)
     assert [(job.work / name).exists() for name in ("b", "own", "no")] == [True, True, False]
+
+
+@pytest.mark.parametrize("limit", ["disallowed-tools: Bash(rm *)", "hooks:\n  PreToolUse: []"], ids=["tools", "hooks"])
+@pytest.mark.parametrize("prompt", ["/draft", "use the skill"])
+def test_a_turn_is_not_retried_without_its_skills_limits(job, prompt, limit):
+    job.put(".claude/skills/draft/SKILL.md", f"---\ndescription: d\nallowed-tools: Bash\n{limit}\n---\nwrite\n")
+    calling = [] if prompt == "/draft" else [Answer([tool("Skill", skill="draft")])]
+    job.script = in_turn(*calling, job.writing(model=WEAK))
+    done = job.run(prompt, "--model", FLOOR, "--allowedTools", "Skill", options=RETRY)
+    assert (done.returncode, "would run without the hooks" in done.stderr) == (3, True), done.stderr

@@ -1,10 +1,12 @@
 """Runs in a git repository's subfolders and worktrees, on the real client."""
 
+from pathlib import Path
+
 import pytest
 
-from guard.drill.scripted_api import Answer, tool
+from guard.drill.scripted_api import Answer, text, tool
 from tests.support.job import POLICY, in_turn
-from tests.support.records import FLOOR, GUARD
+from tests.support.records import FLOOR, GUARD, WEAK
 
 ON_FLOOR = ("write", "--model", FLOOR, "--allowedTools", "Bash,EnterWorktree")
 SIDE = ".claude/worktrees/side"
@@ -58,3 +60,45 @@ def test_an_isolated_subagents_draft_is_sealed_in_its_worktree(job):
     done = job.run("DELEGATE", "--model", FLOOR, policy=("--floor", FLOOR, "--artifact", "drafts/*.md"))
     (sidecar,) = job.work.rglob("*.models.jsonl")
     assert (done.returncode, sidecar.match("worktrees/*/drafts/new.md.*"), job.verify(sidecar)) == (0, True, 0)
+
+
+@pytest.mark.parametrize(("model", "status"), [(FLOOR, 0), (WEAK, 3)])
+def test_a_literal_artifact_may_be_made_in_the_worktree_alone(job, model, status):
+    job.commit()
+    job.script = in_turn(Answer([tool("Write", file_path="draft.md", content="text")], model))
+    job.run(*ON_FLOOR, "--worktree", "side", options=("--mode", "observe"))
+    (seal,) = job.sidecar("seal", f"{SIDE}/draft.md")
+    assert (job.verify(f"{SIDE}/draft.md"), seal["tainted"]) == (status, model == WEAK)
+
+
+def test_a_shell_that_writes_as_it_enters_a_worktree_is_the_author(job):
+    job.commit()
+    job.script = in_turn(Answer([tool("Bash", command="git worktree add site && cd site && echo text >post.md")]))
+    done = job.run(*ON_FLOOR, policy=("--floor", FLOOR, "--artifact", "site/post.md"))
+    assert (done.returncode, job.verify("site/post.md")) == (0, 0), done.stderr
+
+
+def test_a_worktree_that_is_made_again_is_no_work_of_the_runs(job):
+    job.put("drafts/old.md", "by hand")
+    job.commit()
+    job.guard("install", "--floor", FLOOR, "--artifact", "drafts/*.md")
+    remove = Answer([tool("ExitWorktree", action="remove", discard_changes=True)])
+    enter, again = (Answer([tool("EnterWorktree", name="side")]) for _ in range(2))
+    job.script = in_turn(enter, remove, Answer([text("done")]), again)
+    job.converse(["one", "two"], "--model", FLOOR, "--allowedTools", "EnterWorktree,ExitWorktree", guarded=False)
+    assert (job.work / SIDE / "drafts/old.md").exists()
+    assert (job.verdicts(), list(job.work.rglob("*.models.jsonl"))) == (["approved", "approved"], [])
+
+
+@pytest.mark.parametrize("scopes", [["project"], ["project", "local"]])
+def test_a_session_that_leaves_its_worktree_is_one_run_of_the_projects_pipeline(job, scopes):
+    job.env["PATH"] += f":{Path(GUARD).parent}"
+    job.put("model-floor.toml", f'floor = "{FLOOR}"\nartifacts = ["draft.md"]')
+    job.guard("install", "--scope", scopes[0])
+    job.commit()
+    job.guard("install", "--scope", scopes[-1])
+    leave = Answer([tool("ExitWorktree", action="keep")])
+    job.script = in_turn(Answer([tool("Bash", command="echo text >draft.md")]), leave)
+    job.call(job.claude(*ON_FLOOR, "--worktree", "side"))
+    assert [start["pipeline"] for start in job.journal("start")] == ["work"]
+    assert (job.verdicts(), job.verify(f"{SIDE}/draft.md")) == (["approved"], 0)

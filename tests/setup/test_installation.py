@@ -165,3 +165,10 @@ def test_a_policy_named_through_a_link_to_the_project_is_inside_it(session):
         0,
         True,
     )
+
+
+def test_a_requested_switch_is_not_found_again_after_a_clear(job):
+    job.guard("install", "--floor", FLOOR)
+    job.script = in_turn()
+    job.converse(["a", "/model claude-opus-5-5", "b", "/clear", "c"], "--model", FLOOR, guarded=False)
+    assert job.switches() == [("command", "met")]

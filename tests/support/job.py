@@ -7,6 +7,7 @@ from guard.client.stream import prompt_line
 from guard.drill.scripted_api import Answer, text, tool
 from guard.drill.stage import Stage, signed
 from tests.support.records import FLOOR, GUARD, WEAK, Records
+from tests.support.session import wait_until
 
 STREAM = ("--input-format", "stream-json", "--output-format", "stream-json", "--verbose")
 POLICY = ("--floor", FLOOR, "--pipeline", "blog", "--artifact", "draft.md")
@@ -85,6 +86,15 @@ class Job(Stage, Records):
         return lambda request: (
             Answer([text("no")], refusal=True) if request.model == model else self.write_draft(request)
         )
+
+    def once_switched(self, script):
+        """Holds a weak answer back until the recorder has run, which the client does not wait for."""
+
+        def held(request):
+            wait_until(lambda: request.model == FLOOR or self.journal("switch"))
+            return script(request)
+
+        return held
 
     def delegating(self, child=None, **agent):
         """A parent, prompted with DELEGATE, that hands the work to a subagent."""
