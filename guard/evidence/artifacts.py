@@ -74,8 +74,9 @@ def _in_worktrees(ledger: Ledger, artifacts: list[tuple[str, str]]) -> Iterator[
                 yield worktree.top + os.path.realpath(root).removeprefix(home.top), pattern
 
 
-def in_a_worktree(ledger: Ledger, literal: str) -> bool:
-    return any(os.path.isfile(os.path.join(*place)) for place in _in_worktrees(ledger, [os.path.split(literal)]))
+def twins(ledger: Ledger, literal: str) -> set[str]:
+    """The same artifact in the agent's worktrees."""
+    return {located(os.path.join(*place)) for place in _in_worktrees(ledger, [os.path.split(literal)])}
 
 
 def visit(ledger: Ledger, folder: str) -> None:

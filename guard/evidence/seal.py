@@ -9,7 +9,7 @@ from guard.base.codec import digest_bytes
 from guard.base.errors import describe_for_record
 from guard.base.files import lock, replace_file
 from guard.evidence.activity import Activity, Response
-from guard.evidence.artifacts import contents, in_a_worktree
+from guard.evidence.artifacts import contents, twins
 from guard.evidence.authorship import NO_CALL, Change, changes
 from guard.evidence.halts import review_history
 from guard.evidence.rivals import hand_over
@@ -108,12 +108,13 @@ def seal(
 
 
 def _weigh_literals(result: Seal, ledger: Ledger, found: list[Change], output: Output | None) -> None:
+    made = {change.path for change in found if change.after}
     for change in found:
         if change.path not in ledger.literals or (output and change.path == output.path):
             continue
         if change.doubt and change.doubt != NO_CALL:
             result.lower(UNVERIFIED, f"{result.shown(change.path)}: {change.doubt}")
-        elif change.after is None and not in_a_worktree(ledger, change.path):
+        elif change.after is None and not made & twins(ledger, change.path):
             result.lower(FAILED, f"the artifact {result.shown(change.path)} does not exist")
 
 

@@ -205,8 +205,8 @@ def healthy_trial(root, seed):
             + [(arguments, "JOB"), ([*arguments, *STREAM], prompts("JOB"))]
         )
         how = chance.choice(("run", "run", "installed", "both"))
-        if how != "run":
-            trial.guard("install")
+        for scope in chance.choice((["local"], ["local", "user"])) if how != "run" else ():
+            trial.guard("install", "--scope", scope)
         done = (
             trial.call(trial.claude(*arguments), stdin)
             if how == "installed"

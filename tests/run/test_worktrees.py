@@ -102,3 +102,11 @@ def test_a_session_that_leaves_its_worktree_is_one_run_of_the_projects_pipeline(
     job.call(job.claude(*ON_FLOOR, "--worktree", "side"))
     assert [start["pipeline"] for start in job.journal("start")] == ["work"]
     assert (job.verdicts(), job.verify(f"{SIDE}/draft.md")) == (["approved"], 0)
+
+
+def test_a_draft_that_was_only_checked_out_does_not_stand_in_for_the_literal(job):
+    job.put("draft.md", "yesterday's")
+    job.commit()
+    job.draft.unlink()
+    job.script = in_turn()
+    assert (job.run(*ON_FLOOR, "--worktree", "side").returncode, job.verdicts()) == (1, ["failed"])
