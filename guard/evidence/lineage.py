@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from guard.records.sidecar import SUFFIX
+from guard.records import sidecar
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -13,24 +13,30 @@ if TYPE_CHECKING:
 
 class Lineage:
     def __init__(self, at_start: Snapshot) -> None:
-        self._holders = {sha256: path for path, (_, sha256) in at_start.items() if os.path.exists(path + SUFFIX)}
+        self._holders = {
+            sha256: path for path, (_, sha256) in at_start.items() if os.path.exists(path + sidecar.SUFFIX)
+        }
 
     def weak_source(self, path: str, texts: set[str]) -> object:
         """The seal of the run that left one of these texts weak, here or in another artifact. None if there is none."""
         for text in sorted(texts):
             for holder in filter(None, (self._holders.get(text), path)):
-                if os.path.exists(holder + SUFFIX) and (source := _weak_seal(holder, text)):
+                if _tells_of_weak_text(holder) and (source := _weak_seal(holder, text)):
                     return source
         return None
 
 
+def _tells_of_weak_text(path: str) -> bool:
+    try:
+        return any(record.get("tainted") or record.get("weak_source") for record in filter(None, sidecar.read(path)))
+    except OSError:
+        return False  # a sidecar that can't be read vouches for nothing, and accuses nobody
+
+
 def _weak_seal(path: str, text: str) -> object:
-    import msgspec  # slow to import, and most seals never get here
+    import msgspec  # slow to import, and few seals get here
 
     from guard.records.story import Story
 
-    try:
-        source = Story.of(path).weak_texts.get(text)
-    except OSError:
-        return None  # a sidecar that can't be read vouches for nothing, and accuses nobody
+    source = Story.of(path).weak_texts.get(text)
     return source and msgspec.to_builtins(source) | {"weak_source": None}

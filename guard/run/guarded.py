@@ -43,7 +43,7 @@ def run_guarded(job: Job) -> Outcome:
         ledger = _open_ledger(job, run_id, arming)
         attempts.run(arming)
         outcome = _seal(job, attempts)
-    except (UsageError, *_STATE_ERRORS) as error:
+    except (UsageError, ImportError, *_STATE_ERRORS) as error:  # an upgrade may remove a module that is loaded late
         if job.policy.enforcing and ledger is None:
             raise
         outcome = _without_records(job, attempts, run_id, error)

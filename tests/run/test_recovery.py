@@ -166,3 +166,11 @@ def test_a_turn_is_not_retried_without_its_skills_limits(job, prompt, limit):
     job.script = in_turn(*calling, job.writing(model=WEAK))
     done = job.run(prompt, "--model", FLOOR, "--allowedTools", "Skill", options=RETRY)
     assert (done.returncode, "would run without the hooks" in done.stderr) == (3, True), done.stderr
+
+
+def test_a_module_that_is_gone_when_it_is_needed_ends_the_run_as_unverified(newest_job):
+    job = newest_job
+    job.env["PYTHONPATH"] = str(job.put("../broken/structlog.py", "raise ImportError('gone')").parent)
+    job.script = weak_once(job)
+    done = job.run(*ON_FLOOR, options=RETRY)
+    assert (done.returncode, "Traceback" in done.stderr, job.author()) == (4, False, None), done.stderr
