@@ -10,8 +10,9 @@ import marshal
 import os
 
 from guard.base.codec import dumps
-from guard.base.files import append_lines, is_locked, lock_folder, read_bytes, replace_file
+from guard.base.files import is_locked, lock_folder, read_bytes, size_of
 from guard.client.transcript import Reader
+from guard.evidence.saving import Update, finish_interrupted
 from guard.records import journal, sidecar
 from guard.records.state import StateDir
 from guard.records.verdict import UNVERIFIED, worst
@@ -125,6 +126,7 @@ class Ledger:
         """Locked, for a `with` block. Given a state folder, a missing or dead ledger is made anew."""
         mutex = _lock_or_make(folder, create_in) if create_in else lock_folder(folder)
         try:
+            finish_interrupted(folder)
             ledger = cls.peek(folder) if not create_in or os.path.exists(folder + "/state") else None
             if create_in and not (ledger and ledger.is_alive):
                 ledger = cls(create_in, folder)
@@ -213,19 +215,17 @@ class Ledger:
         return not others
 
     def flush(self, *, sync: bool = False) -> None:
-        """Records go first: a crash may then repeat one, but never lose one."""
         records, entries, self._records, self._entries = self._records, self._entries, [], []
         values = {name: value for name, value in vars(self).items() if not name.startswith("_")}
         values["threads"] = {key: vars(thread) for key, thread in self.threads.items()}
         state = marshal.dumps(values, 2)  # version 2 gives equal bytes for equal values
+        if not (records or entries or self._log_is_stale) and state == self._saved:
+            return
+        log_kept = 0 if self._log_is_stale else max(size_of(self._folder + "/log"), 0)
         blocked = _signal.pthread_sigmask(_signal.SIG_BLOCK, {_signal.SIGTERM})
         try:
-            if records:
-                journal.append(self.state, records, sync=sync)
-            self._write_log(entries)
-            if state != self._saved:
-                replace_file(self._folder + "/state", state)
-                self._saved = state
+            Update(self._folder, state, log_kept, entries).save_with(records, self.state, sync=sync)
+            self._saved, self._log_is_stale = state, False
             self._write_sidecars([record for record in records if record["event"] not in _JOURNAL_ONLY])
         finally:
             _signal.pthread_sigmask(_signal.SIG_SETMASK, blocked)
@@ -236,13 +236,6 @@ class Ledger:
         for artifact in self.literals if records else ():
             if eventful or os.path.isdir(os.path.dirname(artifact)):
                 sidecar.append(artifact, records)
-
-    def _write_log(self, entries: list[str]) -> None:
-        if self._log_is_stale:
-            replace_file(self._folder + "/log", b"")
-            self._log_is_stale = False
-        if entries:
-            append_lines(self._folder + "/log", entries)
 
 
 def _lock_or_make(folder: str, state: StateDir) -> int:

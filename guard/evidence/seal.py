@@ -100,8 +100,9 @@ def seal(
         result.untouched = [result.shown(each.path) for each in found if each.kind == "none" and each.after]
         summaries = [_seal_artifact(result, ledger, change) for change in found]
         ledger.sealed_contents = "" if ledger.wrapped else contents(ledger)
+        ledger.flush()
+        hand_over(ledger)  # first, as nothing does it for a run that is sealed
         _seal_journal(result, ledger, policy, summaries)
-        hand_over(ledger)
     finally:
         os.close(mutex)
     return result

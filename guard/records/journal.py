@@ -6,7 +6,7 @@ import os
 
 from guard.base.clock import timestamp
 from guard.base.codec import dumps
-from guard.base.files import append_lines
+from guard.base.files import append_lines, lines_backwards
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -36,3 +36,10 @@ def append(state: StateDir, records: list[Record], *, sync: bool = False) -> Non
     if not os.path.isdir(folder):
         os.makedirs(folder, exist_ok=True)
     append_lines(f"{folder}/{timestamp()[:10]}.jsonl", [dumps(record) for record in records], sync=sync)
+
+
+def holds(state: StateDir, record: Record) -> bool:
+    """For one that was appended on the day it was made."""
+    path = f"{state.journal}/{record['pipeline']}/{record['timestamp'][:10]}.jsonl"
+    wanted = dumps(record).encode()
+    return os.path.isfile(path) and any(line == wanted for _, line in lines_backwards(path))
