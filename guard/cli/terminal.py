@@ -1,5 +1,6 @@
 """How the commands speak. Text from outside is made printable here."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -17,7 +18,8 @@ def tell(message: str) -> None:
     """One line in a log, and wrapped for a person."""
     line = f"model-floor: {message}"
     lines = wrapped(line, 0, hang=2) if os.isatty(2) else [printable(line)]
-    write_all(2, "".join(line + "\n" for line in lines).encode())
+    with contextlib.suppress(OSError):  # a full or closed log must not change the exit status
+        write_all(2, "".join(line + "\n" for line in lines).encode())
 
 
 def print_json(value: object) -> None:

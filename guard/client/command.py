@@ -64,6 +64,11 @@ class Command:
     def words(self) -> list[str]:
         return [*self.launcher, *(word for argument in self.arguments for word in argument.words)]
 
+    @property
+    def variables(self) -> dict[str, str]:
+        """Those that the wrapper sets, as in `env NAME=VALUE claude`."""
+        return {match[1]: match[2] for word in self.launcher if (match := re.match(r"(\w+)=(.*)", word))}
+
     def has(self, flag: str) -> bool:
         return any(argument.flag == flag for argument in self.arguments)
 

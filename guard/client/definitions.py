@@ -1,10 +1,12 @@
 """The Markdown files that define agents, commands and skills, and what a turn takes from the last two."""
 
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from guard.client.checkouts import Checkout
 from guard.client.folders import config_folder
 from guard.client.transcript import Entry, is_prompt
 
@@ -27,15 +29,22 @@ class Definition:
         return self.kind != "agents" and name in (self.name, self.field("name"))
 
     @property
+    def has_hooks(self) -> bool:
+        return bool(re.search(r"\bhooks\W*:", self.header, re.IGNORECASE))
+
+    @property
     def restricts_tools(self) -> bool:
-        return bool(re.search(r"\b(hooks|disallowed-?tools)\W*:", self.header, re.IGNORECASE))
+        return self.has_hooks or bool(re.search(r"\bdisallowed-?tools\W*:", self.header, re.IGNORECASE))
 
 
-def definitions(project: str) -> Iterator[Definition]:
-    """The project's and the user's, but no plugin's."""
-    for root in dict.fromkeys((Path(project, ".claude"), Path(config_folder()))):
-        for kind, pattern in _FILES.items():
-            for path in filter(Path.is_file, sorted((root / kind).glob(pattern))):
+def definitions(project: str, kinds: Collection[str] = _FILES) -> Iterator[Definition]:
+    """The project's, up to the top of its checkout, and the user's. But no plugin's."""
+    checkout = Checkout.around(project)
+    above = [folder for folder in Path(project).parents if checkout and folder.is_relative_to(checkout.top)]
+    for root in dict.fromkeys([*(folder / ".claude" for folder in (Path(project), *above)), Path(config_folder())]):
+        for kind in kinds:
+            readable = (path for path in (root / kind).glob(_FILES[kind]) if os.access(path, os.R_OK))
+            for path in sorted(filter(Path.is_file, readable)):
                 header = _FRONTMATTER.match(path.read_text(encoding="utf-8-sig", errors="replace"))
                 name = ":".join(path.relative_to(root / kind).with_suffix("").parts).removesuffix(":SKILL")
                 yield Definition(kind, path, name, header[1] if header else "")

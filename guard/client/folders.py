@@ -54,5 +54,5 @@ def subagent_facts(transcript: str) -> tuple[str | None, str | None]:
 
 
 def _unless_missing(error: OSError) -> None:
-    if not isinstance(error, FileNotFoundError):
+    if not isinstance(error, FileNotFoundError | NotADirectoryError):
         raise error

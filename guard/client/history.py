@@ -90,7 +90,23 @@ def project_folder(folder: str) -> str:
 
 def latest_session(folder: str) -> str | None:
     """The one that `--continue` would take up."""
+    sessions = _sessions(folder)
+    return max(sessions, key=lambda session: os.path.getmtime(sessions[session]), default=None)
+
+
+def session_named(folder: str, name: str) -> str | None:
+    """The one that `--resume NAME` would take up."""
+    found = [session for session, path in _sessions(folder).items() if _title(path).lower() == name.strip().lower()]
+    return found[0] if len(found) == 1 else None
+
+
+def _sessions(folder: str) -> dict[str, str]:
     project = project_folder(folder)
-    names = [name for name in os.listdir(project) if name.endswith(".jsonl")] if os.path.isdir(project) else []
-    latest = max(names, key=lambda name: os.path.getmtime(f"{project}/{name}"), default="")
-    return latest.removesuffix(".jsonl") or None
+    names = os.listdir(project) if os.path.isdir(project) else []
+    return {name.removesuffix(".jsonl"): f"{project}/{name}" for name in names if name.endswith(".jsonl")}
+
+
+def _title(path: str) -> str:
+    lines = (line for _, line in lines_backwards(path) if b'"custom-title"' in line)
+    entries = (entry for entry in map(object_in, lines) if entry and entry.get("type") == "custom-title")
+    return text_of(next(entries, {}), "customTitle") or ""

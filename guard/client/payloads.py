@@ -48,6 +48,11 @@ class Payload:
         return value if isinstance(value, str) and value else None
 
     @property
+    def transcript(self) -> str:
+        """A relative CLAUDE_CONFIG_DIR starts at the project, whereas a hook's folder follows the agent's `cd`."""
+        return os.path.join(os.environ.get("CLAUDE_PROJECT_DIR", ""), self.required("transcript_path"))
+
+    @property
     def is_notification(self) -> bool:
         """The client tells the agent of finished background work through a prompt of its own."""
         return (self.text("prompt") or "").lstrip().startswith("<task-notification>")

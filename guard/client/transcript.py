@@ -30,11 +30,20 @@ class Listener:
     def text(self, text: str, ends_turn: bool) -> None:
         """A block of text in a response, or the client's own in place of one."""
 
+    def denied(self, call_id: str) -> None:
+        """A permission rule, a hook or a person kept a call from running. Its result follows."""
+
     def result(self, call_id: str, error: str | None) -> None:
         """A call has ended, well or not."""
 
     def prompt(self) -> None:
         """A user line that holds no result."""
+
+    def agent_model(self, model: str, agent_id: str | None) -> None:
+        """The model that a subagent was started on. With no ID, it is this transcript's own."""
+
+    def command_model(self, model: str) -> None:
+        """The model that a command's or skill's file names."""
 
     def fallback(self, before: str | None, after: str, cause: str) -> None:
         """The client says that it fell back, and why."""
@@ -63,6 +72,8 @@ class Reader:
                 _user(entry, listener)
             elif kind == "system":
                 _system(entry, listener)
+            elif kind == "attachment":
+                _attachment(entry.get("attachment"), listener)
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
             raise EvidenceError(_DAMAGED) from None
 
@@ -120,12 +131,32 @@ def _system(entry: Entry, listener: Listener) -> None:
         listener.fallback(text_of(entry, "originalModel"), after, cause[:64])
 
 
+def _attachment(attachment: object, listener: Listener) -> None:
+    match attachment:
+        case {"type": "model", "identity": {"modelId": str(model)}}:  # not on 2.1.251
+            listener.agent_model(model, None)
+        case {"type": "command_permissions", "model": str(model)}:
+            listener.command_model(model)
+
+
 def _user(entry: Entry, listener: Listener) -> None:
     results = _results(entry)
+    match entry.get("toolUseResult"):
+        case {"agentId": str(agent_id), "resolvedModel": str(model)}:
+            listener.agent_model(model, agent_id)
+        case str(message) if len(results) == 1 and _never_ran(str(entry.get("toolDenialKind")), message):
+            listener.denied(str(results[0].get("tool_use_id")))
     for block in results:
         listener.result(str(block.get("tool_use_id")), str(block.get("content")) if block.get("is_error") else None)
     if not results:
         listener.prompt()
+
+
+def _never_ran(denial: str, message: str) -> bool:
+    """The kind alone won't do: a call that is interrupted, or that a plugin rejects once it has run, has one too."""
+    if denial == "permission-rule":
+        return message.startswith(("Error: Permission to ", "Error: PreToolUse:"))
+    return (denial == "user-rejected" or denial.startswith("automode-")) and message.startswith("Error: ")
 
 
 def _results(entry: Entry) -> list[Entry]:

@@ -27,6 +27,7 @@ class Call:
     """One that went through, and may have changed something."""
 
     def __init__(self, entry: dict[str, Any]) -> None:
+        self.occurrence = entry["id"], entry.get("line")
         self.label: str = entry["label"]
         self.path: str | None = entry["path"]  # None if it could have changed any file
         self.weak: bool = entry["weak"]
@@ -50,6 +51,7 @@ class Activity:
         self.prompts_after: list[int] = []  # for each prompt, the number of the response before it
         # Keyed, as a forked subagent repeats its parent's response.
         responses: dict[tuple[str, str, bool], Response] = {}
+        denied = set()
         with reading(folder + "/log") as log:
             for entry in filter(None, map(object_in, log)):
                 match entry["kind"]:
@@ -58,6 +60,8 @@ class Activity:
                     case "call":
                         self.calls.append(Call(entry))
                         self.unjudged.pop(entry["id"], None)
+                    case "denied":
+                        denied.add((entry["id"], entry["line"]))
                     case "unjudged":
                         self.unjudged[entry["id"]] = Call(entry)
                     case "record":
@@ -72,6 +76,7 @@ class Activity:
                         for response in responses.values():
                             response.discarded |= descends(response, entry["number"])
                         responses = {(key[0], key[1], old.discarded): old for key, old in responses.items()}
+        self.calls = [call for call in self.calls if call.occurrence not in denied]
         self.responses = list(responses.values())
 
     def _wrote(self, path: str, sha256: str | None, *, whole: bool) -> None:

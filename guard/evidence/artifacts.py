@@ -11,6 +11,7 @@ from guard.base.codec import digest
 from guard.base.errors import UsageError
 from guard.base.files import read_bytes, replace_file
 from guard.client.checkouts import CLIENT_WORKTREES, Checkout
+from guard.evidence.lineage import keep_tainted_sidecars
 from guard.records.sidecar import SUFFIX, is_sidecar, sha256_of
 
 TYPE_CHECKING = False
@@ -47,6 +48,9 @@ def check_literal(path: str) -> None:
         raise UsageError(f"the artifact {path} is not a regular file. For a folder's files, give a glob: 'drafts/*'.")
     if os.path.islink(path + SUFFIX) or (os.path.exists(path + SUFFIX) and not os.path.isfile(path + SUFFIX)):
         raise UsageError(f"{path + SUFFIX} is not a regular file, so records can't be kept there. Move it away.")
+    nearest = path + SUFFIX if os.path.exists(path + SUFFIX) else os.path.dirname(path)
+    if os.path.exists(nearest) and not os.access(nearest, os.W_OK):
+        raise UsageError(f"{path + SUFFIX} can't be written, so records can't be kept there. Check the permissions.")
 
 
 def watched(ledger: Ledger) -> set[str]:
@@ -133,4 +137,5 @@ def remember_start(ledger: Ledger) -> None:
 
 
 def _remember(ledger: Ledger, snapshot: Snapshot) -> None:
+    keep_tainted_sidecars(ledger, snapshot)
     replace_file(ledger.folder + "/before", marshal.dumps(snapshot))

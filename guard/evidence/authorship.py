@@ -29,7 +29,7 @@ class Change:
         self.kind = "none"
         self.tainted = False
         self.exact = False  # the file holds just what the run's own Write left
-        self.weak_source: object = None  # the seal of an earlier run whose weak text a shell brought in
+        self.sources: list[object] = []  # the seals of earlier runs whose text a shell brought in
         self.doubt: str | None = None  # why the run's verdict can't be the file's
 
     def claim(self, *, whole: bool, tainted: bool, doubt: str | None = None) -> None:
@@ -65,7 +65,7 @@ class _Author:
 
     @cached_property
     def lineage(self) -> Lineage:
-        return Lineage(self.at_start)
+        return Lineage(self.ledger, self.at_start)
 
     @cached_property
     def rivals(self) -> list[Rival]:
@@ -79,8 +79,9 @@ class _Author:
         path = os.path.realpath(change.path)
         whole, tainted = path in self.mine.rewritten, self.calls_unjudged or self.mine.weakly_touched(path)
         change.exact = whole and _left_as_is(self.mine, path, change)
-        if brought := self._brought_in(change, path, whole=whole):
-            change.weak_source = self.lineage.weak_source(change.path, brought)
+        brought, is_edit = self._brought_in(change, path, whole=whole), bool(change.after) and not whole
+        if brought or is_edit:
+            change.sources = self.lineage.sources(change.path, brought, is_edit=is_edit)
         suspects = [rival.activity for rival in self.rivals if rival.may_have_changed(change.path)]
         meanwhile = _written_meanwhile(self.ledger, change.path)
         # Runs under another state folder show only in the sidecar.

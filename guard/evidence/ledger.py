@@ -11,6 +11,7 @@ import os
 
 from guard.base.codec import dumps
 from guard.base.files import is_locked, lock_folder, read_bytes, size_of
+from guard.client.checkouts import Checkout
 from guard.client.transcript import Reader
 from guard.evidence.saving import Update, finish_interrupted
 from guard.records import journal, sidecar
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
     from guard.records.journal import Record
     from guard.records.verdict_type import Verdict
 
-_JOURNAL_ONLY = ("call", "usage", "seal")
+_JOURNAL_ONLY = ("call", "call_denied", "usage", "seal")
 _REMEMBERED = 256
 
 
@@ -50,6 +51,8 @@ class Thread(Reader):
         self.answered = False  # whether that text ended a turn that nothing has followed
         self.asked: str | None = None
         self.served: str | None = None
+        self.unexplained_start: str | None = None  # a subagent's first model, while the one asked for is unknown
+        self.command_model: str | None = None
 
 
 class Ledger:
@@ -74,6 +77,7 @@ class Ledger:
         self.sessions: dict[str, Session] = {}
         self.threads: dict[tuple[str, str | None], Thread] = {}
         self.spawns: dict[str | None, Origin | None] = {}  # by the delegating call's ID; None is the latest
+        self.agent_models: dict[str, str] = {}  # by agent ID: what the parent says it was started on
         self.delegators: set[tuple[str, str] | None] = set()  # responses that a forked subagent may repeat
         self.main_responses = self.responses_before_prompt = 0
         self.history_is_clean = False  # so there is no need to read it for weak turns
@@ -98,6 +102,7 @@ class Ledger:
         self.turn_ended = False
         self.client_error: str | None = None
         self.earlier_weak: dict[str, int] | None = None
+        self.held_starts: dict[str, list[Record]] = {}  # by artifact
         self.counted: dict[str, int] = {}
         self.sealed: Verdict | None = None
         self.sealed_contents = ""
@@ -216,6 +221,7 @@ class Ledger:
 
     def flush(self, *, sync: bool = False) -> None:
         records, entries, self._records, self._entries = self._records, self._entries, [], []
+        for_sidecars = self._for_sidecars(records)
         values = {name: value for name, value in vars(self).items() if not name.startswith("_")}
         values["threads"] = {key: vars(thread) for key, thread in self.threads.items()}
         state = marshal.dumps(values, 2)  # version 2 gives equal bytes for equal values
@@ -226,16 +232,24 @@ class Ledger:
         try:
             Update(self._folder, state, log_kept, entries).save_with(records, self.state, sync=sync)
             self._saved, self._log_is_stale = state, False
-            self._write_sidecars([record for record in records if record["event"] not in _JOURNAL_ONLY])
+            for artifact, due in for_sidecars.items():
+                sidecar.append(artifact, due)
         finally:
             _signal.pthread_sigmask(_signal.SIG_SETMASK, blocked)
 
-    def _write_sidecars(self, records: list[Record]) -> None:
-        # A mere start makes no folder, which the agent's own `mkdir` or `git clone` would trip over. The seal adds it.
-        eventful = any(record["event"] != "start" for record in records)
-        for artifact in self.literals if records else ():
-            if eventful or os.path.isdir(os.path.dirname(artifact)):
-                sidecar.append(artifact, records)
+    def _for_sidecars(self, records: list[Record]) -> dict[str, list[Record]]:
+        """A mere start waits for the next event, or the seal, wherever it would get in the agent's way."""
+        records = [record for record in records if record["event"] not in _JOURNAL_ONLY]
+        due = {artifact: self.held_starts.pop(artifact, []) + records for artifact in self.literals if records}
+        if all(record["event"] == "start" for record in records):
+            self.held_starts |= {artifact: due.pop(artifact) for artifact in list(due) if self._would_hinder(artifact)}
+        return due
+
+    def _would_hinder(self, artifact: str) -> bool:
+        """`mkdir` and `git clone` trip over a new folder, and `git pull` and `git checkout` over a changed file."""
+        folder = os.path.dirname(artifact)
+        # An observing run must show at once, as it may die after a weak write.
+        return not os.path.isdir(folder) or (self.enforcing and Checkout.around(folder) is not None)
 
 
 def _lock_or_make(folder: str, state: StateDir) -> int:

@@ -57,6 +57,7 @@ def record_call(ledger: Ledger, policy: Policy, thread: Thread, call: OpenCall) 
         ledger.note(
             "call",
             id=call["id"],
+            line=call["line"],
             label=label,
             path=real,
             weak=bool(refusal),
@@ -136,6 +137,13 @@ class Observer(Listener):
             self.thread.answered = ends_turn
             self.ledger.awaited -= {(self.thread.session, self.thread.agent_id)} if ends_turn else set()
 
+    def denied(self, call_id: str) -> None:
+        """The gate's word is not the last: the user's own rules still apply."""
+        for call in self.thread.calls.get(call_id, [])[:1]:
+            if call["recorded"]:
+                self.ledger.record("call_denied", tool=call["tool"], input_sha256=digest_value(call["arguments"]))
+                self.ledger.note("denied", id=call_id, line=call["line"])
+
     def result(self, call_id: str, error: str | None) -> None:
         if self.thread.calls.get(call_id):
             call = self.thread.calls[call_id].pop(0)
@@ -148,7 +156,19 @@ class Observer(Listener):
             self.ledger.condemn(UNVERIFIED, GATE_FAILED)
 
     def prompt(self) -> None:
+        if self.thread.agent_id and self.thread.served:  # called on again, it may inherit its parent's new model
+            self.thread.asked = self.ledger.served
         self.result("", None)
+        self.thread.command_model = None
+
+    def agent_model(self, model: str, agent_id: str | None) -> None:
+        if agent_id:
+            self.switches.resolved(model, self.thread.session, agent_id)
+        elif self.thread.agent_id:
+            self.thread.asked = model
+
+    def command_model(self, model: str) -> None:
+        self.thread.command_model = model
 
     def fallback(self, before: str | None, after: str, cause: str) -> None:
         self.switches.explained(Switch(before, after, "auto", cause), self.thread)

@@ -29,7 +29,7 @@ _MISSING = "a transcript of the run is missing"
 
 def follow(ledger: Ledger, payload: Payload) -> None:
     """Take the payload's session into the run, and mark where earlier runs end in its files."""
-    session, hint = payload.required("session_id"), payload.required("transcript_path")
+    session, hint = payload.required("session_id"), payload.transcript
     if (folder := payload.text("cwd")) and folder != ledger.last_folder:
         from guard.evidence.artifacts import visit
 
@@ -65,7 +65,7 @@ def is_helper(ledger: Ledger, payload: Payload) -> bool:
         return bool(payload.agent_id)
     if payload.agent_type not in (None, ledger.main_agent):
         return False
-    path = find_transcript(payload.session, payload.required("transcript_path"))
+    path = find_transcript(payload.session, payload.transcript)
     return not (path and is_subagent(path, payload.agent_id))
 
 

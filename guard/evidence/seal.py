@@ -127,7 +127,7 @@ def _deliver(result: Seal, ledger: Ledger, output: Output, change: Change) -> No
         ledger.record("error", component="seal", reason=describe_for_record(error))
         result.lower(FAILED, f"{result.shown(output.path)} could not be written: {describe_for_record(error)}")
         return
-    change.after, change.exact, change.weak_source = digest_bytes(output.content), True, None
+    change.after, change.exact, change.sources = digest_bytes(output.content), True, []
     change.claim(whole=True, tainted=result.verdict != APPROVED)
     ledger.note("wrote", path=os.path.realpath(output.path), sha256=change.after, whole=True)
 
@@ -139,13 +139,14 @@ def _seal_artifact(result: Seal, ledger: Ledger, change: Change) -> dict[str, ob
         result.doubts.append(f"{result.shown(change.path)} is unverified: {change.doubt}")
     fields |= {"sha256_before": change.before, "sha256_after": change.after}
     fields |= {"change": change.kind, "tainted": change.tainted, "exact": change.exact}
-    fields |= {"weak_source": change.weak_source} if change.weak_source else {}
+    fields |= {"sources": change.sources} if change.sources else {}
     try:
         # A glob's file has none of the run's records yet, and the agent may have deleted a literal's sidecar.
         present = [record for record in sidecar.read(change.path) if record and record.get("run_id") == ledger.run_id]
         records = [record for record in result.activity.records if record not in present]
         records.append(journal.new_record("seal", ledger.run_id, ledger.pipeline, **fields))
         sidecar.append(change.path, records, sync=True)
+        ledger.held_starts.pop(change.path, None)
     except OSError as error:
         reason = f"the sidecar of {result.shown(change.path)} could not be written: {describe_for_record(error)}"
         ledger.literals = [path for path in ledger.literals if path != change.path]

@@ -10,6 +10,7 @@ from guard.base.clock import timestamp
 from guard.base.codec import digest_value
 from guard.base.files import lock
 from guard.evidence import artifacts
+from guard.evidence.lineage import KEPT
 from guard.evidence.rivals import hand_over, ledgers_in
 from guard.policy.rules import DAY
 from guard.records.pruning import prune
@@ -24,7 +25,8 @@ if TYPE_CHECKING:
 def begin(ledger: Ledger, policy: Policy) -> None:
     prune(ledger.state, policy.pipeline, policy.keep)
     _tidy(ledger)
-    shutil.rmtree(ledger.folder + "/rivals", ignore_errors=True)
+    for of_last_run in ("/rivals", KEPT):
+        shutil.rmtree(ledger.folder + of_last_run, ignore_errors=True)
     ledger.started_at = timestamp()
     # The same policy has the same hash on every machine, so paths are left out.
     rules = vars(policy) | {"file": None, "artifacts": [pattern for _, pattern in policy.artifacts]}

@@ -47,32 +47,49 @@ class Switches:
             self._found(switch, thread)
         self._speaker(thread).served = switch.after
 
+    def resolved(self, model: str, session: str, agent_id: str) -> None:
+        """By the parent's result, the only place where 2.1.251 says what a subagent was started on."""
+        self.ledger.agent_models[agent_id] = model
+        if thread := self.ledger.threads.get((session, agent_id)):
+            self._judge_start(thread)
+
     def served(self, model: str, requested: str | None, thread: Thread) -> None:
         """A response names its model. It is a switch unless that is the one asked for or the one before."""
         speaker, same = self._speaker(thread), self.policy.same_model
+        meets_floor = not self.policy.refusal(model, thread.agent_type)
+        if not requested and thread.command_model and same(thread.command_model, model) and meets_floor:
+            return  # for this turn alone
         if speaker.asked and not self.policy.model(speaker.asked):
             speaker.asked = None  # "default", "opusplan" or an opaque name: it says nothing of what is to serve
-        if not speaker.served and requested and self.policy.model(requested):
+        # After a fallback the client requests the fallback model, and in a subagent it gives no cause.
+        if not requested or not self.policy.model(requested) or (thread.agent_id and speaker.asked):
+            requested = None
+        if requested and not speaker.served:
             # A command's file may ask for a model of its own. That is a switch only if it is a step below the floor.
             steps_down = speaker.asked and not same(speaker.asked, requested) and self.policy.refusal(requested)
             speaker.asked = speaker.asked if steps_down else requested
         expected = [name for name in (speaker.served, speaker.asked) if name]
-        if (
-            expected
-            and requested
-            and self.policy.model(requested)
-            and not self.policy.refusal(requested, thread.agent_type)
-        ):
+        if expected and requested and not self.policy.refusal(requested, thread.agent_type):
             expected.append(requested)
-        if thread.agent_id and not speaker.served and self.policy.refusal(model, thread.agent_type):
+        if thread.agent_id and not speaker.served and not meets_floor:
             # A subagent may have a model of its own, but a weak one is a step down from its parent.
             expected = [name for name in expected if not same(name, model)] or [self.ledger.served or model]
-        if thread.agent_id or not self._take("announced", model):
+        if thread.agent_id and not expected:
+            thread.unexplained_start = model
+            self._judge_start(thread)
+        elif thread.agent_id or not self._take("announced", model):
             self._judge_change(model, expected, thread)
         asked = self.policy.model(speaker.asked) if speaker.asked else None
         if asked is None or (asked.version is None and speaker.asked and same(speaker.asked, model)):
             speaker.asked = model  # from now on, an alias stands for the version that it gave
         speaker.served = model
+
+    def _judge_start(self, thread: Thread) -> None:
+        """Once both are known, in whichever order."""
+        first = thread.unexplained_start
+        if first and (asked := self.ledger.agent_models.pop(thread.agent_id or "", None)):
+            thread.unexplained_start = None
+            self._judge_change(first, [asked] if self.policy.model(asked) else [], thread)
 
     def _judge_change(self, model: str, expected: list[str], thread: Thread) -> None:
         if not thread.agent_id and (allowed := self._take("allowed", model)):

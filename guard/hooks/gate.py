@@ -98,7 +98,10 @@ class Gate:
         if self.use.path and self._is_protected(self.use.path, ledger):
             return "that file belongs to the guard. Sidecars, the policy and the state folder are not to be written"
         if self.use.tool in AGENT_TOOLS and (model := self.use.argument("model")):
-            refusal = self.policy.refusal_of_request(model, self.use.argument("subagent_type"))
+            from guard.client.variables import resolve_alias
+
+            agent, refuse = self.use.argument("subagent_type"), self.policy.refusal_of_request
+            refusal = refuse(resolve_alias(model, os.environ), agent) and refuse(model, agent)
             return refusal and f"{refusal}. Call {self.use.tool} again without `model`"
         return None
 

@@ -46,5 +46,5 @@ def validate(policy: Policy) -> None:
         )
     if policy.gate_deadline > LONGEST_GATE_DEADLINE:
         raise PolicyError("gate_deadline", 'the longest is "12h".')
-    if not all(pattern for _, pattern in policy.artifacts):
-        raise PolicyError("artifacts", "an entry is empty. Give a path or a glob.")
+    if not all(pattern and "\0" not in pattern for _, pattern in policy.artifacts):
+        raise PolicyError("artifacts", "an entry is empty, or holds a NUL. Give a path or a glob.")

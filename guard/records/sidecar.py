@@ -25,16 +25,20 @@ def append(artifact: str, records: list[Record], *, sync: bool = False) -> None:
     append_lines(artifact + SUFFIX, [dumps(record) for record in records], sync=sync)
 
 
-def read(artifact: str) -> list[Record | None]:
-    """None stands for a damaged line. Empty if there is no sidecar."""
+def content_of(artifact: str) -> bytes:
+    """Empty if there is no sidecar."""
     try:
         with open(open_regular(artifact + SUFFIX), "rb") as file:
             if os.fstat(file.fileno()).st_size > _LARGEST:
                 raise OSError(27, "The sidecar is larger than 256 MiB", artifact + SUFFIX)
-            content = file.read()
+            return file.read().removeprefix(_BYTE_ORDER_MARK)
     except FileNotFoundError:
-        return []
-    return [object_in(line) for line in content.removeprefix(_BYTE_ORDER_MARK).split(b"\n") if line.strip()]
+        return b""
+
+
+def read(artifact: str) -> list[Record | None]:
+    """None stands for a damaged line."""
+    return [object_in(line) for line in content_of(artifact).split(b"\n") if line.strip()]
 
 
 def sha256_of(artifact: str) -> str | None:

@@ -43,18 +43,32 @@ class FileSeal(msgspec.Struct):
     change: Literal["none", "created", "rewritten", "edited", "deleted"]
     tainted: bool
     exact: bool
-    weak_source: "FileSeal | None" = None
+    sources: "list[FileSeal]" = []
+
+    @property
+    def bearing(self) -> tuple[object, ...]:
+        """All that matters of it once a later run has changed the file."""
+        served = frozenset((each.model, each.agent, each.met) for each in self.responses)
+        return self.tainted and self.verdict, served, repr(self.exceptions.agents)
+
+
+def as_sources(seals: list[FileSeal]) -> list[object]:
+    return [msgspec.to_builtins(msgspec.structs.replace(seal, sources=[])) for seal in _distinct(seals)]
+
+
+def _distinct(seals: list[FileSeal]) -> list[FileSeal]:
+    return list({seal.bearing: seal for seal in seals}.values())
 
 
 @dataclass
 class Story:
-    seals: list[FileSeal] = field(default_factory=list)  # since the file last started afresh
+    seals: list[FileSeal] = field(default_factory=list)  # the last one, after those behind the text that it kept
     later: list[FileSeal] = field(default_factory=list)  # of runs that left it untouched
     doubt: str | None = None  # about what came after the last of `seals`
     inherited_doubt: str | None = None
     unsealed_observers: set[str] = field(default_factory=set)
     unrecorded_text: bool = False
-    weak_texts: dict[str | None, FileSeal] = field(default_factory=dict)  # by SHA-256
+    texts: dict[str | None, list[FileSeal]] = field(default_factory=dict)  # `seals` for each SHA-256 it has had
 
     @classmethod
     def of(cls, artifact: str) -> Self:
@@ -86,17 +100,12 @@ class Story:
         if seal.change != "edited":
             self.seals, self.inherited_doubt, self.unrecorded_text = [], None, False
         elif previous and previous.run_id == seal.run_id:  # amended
-            self.seals.pop()
+            self.seals = self.seals[:-1]
         elif not previous or previous.sha256_after != seal.sha256_before:
             self.unrecorded_text = True
             died = "an unsealed run in observe mode may have written part of it" if self.unsealed_observers else None
             self.inherited_doubt = self.inherited_doubt or self.doubt or died
-        # Bytes that are known to be weak stay so when a merge or a checkout brings them back.
-        if seal.exact:
-            self.weak_texts.pop(seal.sha256_after, None)
-        elif seal.sha256_after and (source := self.weak_texts.get(seal.sha256_after)):
-            self.seals.append(source)
-        self.seals += [seal.weak_source, seal] if seal.weak_source else [seal]
-        if source := next((each for each in self.seals if each.tainted), None):
-            self.weak_texts[seal.sha256_after] = source
+        # Bytes keep their makers when a merge or a checkout brings them back.
+        makers = self.texts.get(seal.sha256_after, []) if seal.sha256_after and not seal.exact else []
+        self.seals = self.texts[seal.sha256_after] = [*_distinct([*self.seals, *makers, *seal.sources]), seal]
         self.later, self.doubt, self.unsealed_observers = [], None, set()

@@ -17,6 +17,7 @@ from guard.review.verify import verify
 
 IN_PROGRESS = "in_progress"
 NOT_STARTED = "not_started"
+_IDENTIFYING = ("tool", "input_sha256")
 
 
 @dataclass
@@ -60,6 +61,10 @@ class RunReport:
             self.denials.append(fields)
         elif event == "call" and self.calls is not None:
             self.calls.append(fields)
+        elif event == "call_denied" and self.calls:
+            same = [call for call in self.calls if all(call.get(key) == record.get(key) for key in _IDENTIFYING)]
+            if same:
+                self.calls.remove(same[-1])
         if isinstance(cost := record.get("cache_write_usd"), int | float):
             self.cache_write_usd += cost
 

@@ -5,6 +5,7 @@ import os
 import shlex
 import subprocess
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from guard.base.errors import EvidenceError, UsageError
 from guard.base.files import write_all
 from guard.client import settings as client_settings
 from guard.client.command import DISARMING_FLAGS, Command
+from guard.client.definitions import definitions
 from guard.client.program import START_TIMEOUT, version_problem
 from guard.client.settings import Settings, add_hooks, handlers, map_handlers, table, without_effect
 from guard.client.variables import DISARMING_VARIABLES, disarming_variables, resolve_alias
@@ -65,17 +67,20 @@ class Arming:
         variables = dict.fromkeys((*DISARMING_VARIABLES, PROBE_VARIABLE), "") | {RUN_VARIABLE: self.folder}
         self.settings["env"] = table(self.own.values, "env") | variables
 
-    @property
+    @cached_property
     def has_own_hooks(self) -> bool:
         configured = any(not is_ours(handler) for layer in self.layers for _, handler in handlers(layer))
         plugins = any(any(table(layer, "enabledPlugins").values()) for layer in self.layers)
-        return configured or plugins or self.command.has("--plugin-dir") or self.command.has("--plugin-url")
+        plugins |= self.command.has("--plugin-dir") or self.command.has("--plugin-url")
+        in_files = (each.has_hooks for each in definitions(os.getcwd(), ["agents"]))
+        return configured or plugins or '"hooks"' in (self.command.value("--agents") or "") or any(in_files)
 
     @property
     def asked_model(self) -> str | None:
         """As far as it is known before the client starts. A resumed session and an agent bring their own."""
         named = [self.command.value("--model")]
-        if not any(map(self.command.has, ("--resume", "--continue", "--agent"))):
+        has_agent = self.command.has("--agent") or any(layer.get("agent") for layer in self.layers)
+        if not (has_agent or self.command.has("--resume") or self.command.has("--continue")):
             named += [self._variables.get("ANTHROPIC_MODEL"), *(layer.get("model") for layer in self.layers[::-1])]
         return next((self.resolve(str(model)) for model in named if model), None)
 
@@ -85,7 +90,8 @@ class Arming:
     @property
     def _variables(self) -> dict[str, Any]:
         """As the client will have them."""
-        return dict(os.environ) | {name: value for layer in self.layers for name, value in table(layer, "env").items()}
+        in_settings = {name: value for layer in self.layers for name, value in table(layer, "env").items()}
+        return dict(os.environ) | self.command.variables | in_settings
 
     def arm(self, command: Command) -> Command:
         return command.with_options({"--settings": self._argument(self.settings, "settings.json")})

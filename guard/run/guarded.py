@@ -109,13 +109,15 @@ def _without_records(job: Job, attempts: Attempts, run_id: str, error: Exception
 def _release(job: Job, attempts: Attempts, outcome: Outcome) -> None:
     relay = attempts.relay
     relay.finish(approved=outcome.verdict == APPROVED)
-    if not job.policy.enforcing:
+    if relay.write_error:
+        outcome.notes.append(f"standard output could not be written: {relay.write_error.strerror}")
+    elif not job.policy.enforcing:
         if attempts.failure and relay.withheld:  # with --output, which a failure leaves as it was
             relay.pass_on(bytes(relay.withheld))
         status = attempts.status or 0
         outcome.status = status if status >= 0 else 128 - status
         return
-    outcome.status = RUN_EXIT[outcome.verdict]
+    outcome.status = RUN_EXIT[outcome.verdict] or (RUN_EXIT[FAILED] if relay.write_error else 0)
     if outcome.verdict == FAILED and attempts.status and relay.withheld:
         write_all(2, bytes(relay.withheld[-4000:]))  # the client prints its own errors on standard output
     if relay.withheld.strip():

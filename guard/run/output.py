@@ -16,6 +16,7 @@ class Relay:
         self.to_file = to_file
         self.on_broken_pipe = on_broken_pipe
         self.hides_hooks = False  # the stream's reports of hooks, when they can only be ours
+        self.write_error: OSError | None = None
         self.collected = bytearray()
         self.withheld = bytearray()
 
@@ -28,9 +29,13 @@ class Relay:
     def pass_on(self, data: bytes) -> None:
         try:
             write_all(1, data)
-        except BrokenPipeError:
+        except OSError as error:
+            # A reader that has left wants no more. Output that a full disk won't take is kept.
+            self.write_error = None if isinstance(error, BrokenPipeError) else error
             os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
             self.on_broken_pipe()
+        if self.write_error:
+            self.withheld += data
 
     def end_attempt(self) -> None:
         """The client has exited."""

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from guard.client.command import Command
 from guard.client.definitions import definitions, granted_tools, invoked_names
 from guard.client.folders import find_transcript
-from guard.client.history import branch, is_compaction, latest_session, project_folder
+from guard.client.history import branch, is_compaction, latest_session, project_folder, session_named
 from guard.client.stream import prompt_line
 from guard.client.transcript import REFUSAL, is_prompt
 from guard.evidence.activity import Activity
@@ -102,12 +102,18 @@ def rewind_if_halted(command: Command, policy: Policy, state: StateDir) -> tuple
     session = latest_session(os.getcwd()) if command.has("--continue") else command.value("--resume")
     if not session or not os.listdir(state.halted):
         return command, None
-    hint = session if session.endswith(".jsonl") else f"{project_folder(os.getcwd())}/{session}.jsonl"
-    path = find_transcript(session, hint)
+    if not _transcript_of(session):
+        session = session_named(os.getcwd(), session) or session
+    path = _transcript_of(session)
     rewind = pending_rewind(state, policy, branch(path, command.value("--resume-session-at"))) if path else None
     if path is None or rewind is None:
         return command, None
     return _on_approved_model(_rewound(command, rewind, session, path), rewind, policy), rewind
+
+
+def _transcript_of(session: str) -> str | None:
+    hint = session if session.endswith(".jsonl") else f"{project_folder(os.getcwd())}/{session}.jsonl"
+    return find_transcript(session, hint)
 
 
 def _origin(rewind: Rewind) -> Origin:

@@ -89,3 +89,9 @@ def test_a_cheaper_agent_may_not_have_written(session, was_refused, status):
     child.respond(WEAK, call)
     child.result(call, is_error=was_refused)
     assert audit(session)[0] == status
+
+
+def test_a_transcript_under_another_name(session):
+    session.respond(WEAK, text("a"))
+    renamed = session.path.rename(session.root / "saved")
+    assert audit(session, str(renamed))[0] == 3

@@ -23,11 +23,13 @@ OBSERVE = ("--mode", "observe")
         (("--floor", FLOOR, "--state-dir", "/dev/null/state"), "state folder"),
         (("--floor", FLOOR, "--state-dir", "."), "holds its work"),
         (("--floor", FLOOR, "--artifact", "."), "not a regular file"),
+        (("--floor", FLOOR, "--config", "nul.toml"), "NUL"),
         (("--floor", FLOOR, "--artifact", "linked.md"), "linked.md.models.jsonl"),
     ],
 )
 def test_a_bad_setup_is_a_clear_error_before_the_client_starts(newest_job, options, message):
     (newest_job.work / "linked.md.models.jsonl").symlink_to("elsewhere")
+    newest_job.put("nul.toml", 'artifacts = ["a\\u0000"]')
     done = newest_job.run(*ON_FLOOR, policy=options)
     assert (done.returncode, message in done.stderr, "Traceback" in done.stderr) == (2, True, False)
     assert not newest_job.api.requests
@@ -113,3 +115,18 @@ def test_a_file_that_something_else_replaced_is_not_approved(newest_job):
     job = newest_job
     job.script = in_turn(job.writing(), then=lambda _: (job.put("draft.md", "foreign"), Answer([text("done")]))[-1])
     assert (job.run(*ON_FLOOR).returncode, job.verify()) == (4, 4)
+
+
+def redirected(job, redirection):
+    return job.call(["sh", "-c", f'"$@" {redirection}', "sh", GUARD, "run", *POLICY, "--", *job.claude(*ON_FLOOR)])
+
+
+def test_an_answer_that_standard_output_cannot_take_is_kept(newest_job):
+    done = redirected(newest_job, ">/dev/full")
+    assert (done.returncode, "standard output could not be written" in done.stderr) == (1, True)
+    assert [path.read_text() for path in newest_job.state.glob("withheld/*")] == ["done\n"]
+
+
+def test_a_full_log_does_not_change_the_exit_status(newest_job):
+    done = redirected(newest_job, "2>/dev/full")
+    assert (done.returncode, done.stdout) == (0, "done\n")

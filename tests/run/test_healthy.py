@@ -215,3 +215,72 @@ def test_a_write_to_an_artifact_of_any_name_is_noted(newest_job, name):
     job.script = in_turn(job.writing("other.md"), job.writing(name))
     assert job.run(*ON_FLOOR, policy=("--floor", FLOOR, "--artifact", name)).returncode == 0
     assert job.sidecar("seal", name)[0]["exact"]
+
+
+@pytest.mark.parametrize("place", ["file", "flag"])
+def test_a_formatter_in_an_agents_definition(job, place):
+    formatter = hooks(PostToolUse="sleep 1; echo formatted >> draft.md")
+    agents = {"writer": {"description": "d", "prompt": "p"} | formatter} if place == "flag" else {}
+    if place == "file":
+        header = f"name: writer\ndescription: d\nhooks: {json.dumps(formatter['hooks'])}"
+        job.put("../home/.claude/agents/writer.md", f"---\n{header}\n---\nwrite\n")
+    job.script = job.delegating(subagent_type="writer")
+    assert_approved(job, job.run("DELEGATE", "--model", FLOOR, "--agents", json.dumps(agents)))
+    assert "formatted" in job.draft.read_text()
+
+
+def test_a_relative_config_folder_and_a_cd(job):
+    job.env["CLAUDE_CONFIG_DIR"] = ".claude-ci"
+    job.script = in_turn(Answer([tool("Bash", command="mkdir sub; cd sub")]), job.writing())
+    assert_approved(job, job.run(*ON_FLOOR, "--allowedTools=Bash"))
+
+
+def test_an_agent_call_with_an_alias_that_is_mapped_to_the_floor(job):
+    job.env["ANTHROPIC_DEFAULT_SONNET_MODEL"] = FLOOR
+    job.script = job.delegating(model="sonnet")
+    assert_approved(job, job.run("DELEGATE", "--model", "sonnet"))
+    assert not job.journal("denial")
+
+
+@pytest.mark.parametrize("source", ["command", "agent setting", "wrapper"])
+def test_a_model_that_was_asked_for_elsewhere_is_no_switch(job, source):
+    other = "claude-opus-5-5"
+    job.put(".claude/commands/post.md", f"---\nmodel: {other}\n---\nwrite\n")
+    job.put(".claude/agents/writer.md", f"---\nname: writer\ndescription: d\nmodel: {other}\n---\nwrite\n")
+    job.put(".claude/settings.json", {"model": FLOOR} | ({"agent": "writer"} if source == "agent setting" else {}))
+    if source == "command":
+        done = job.converse(["/post", "again", "/post"])
+    else:
+        wrapper = ["env", f"ANTHROPIC_MODEL={other}"] if source == "wrapper" else []
+        done = job.guard("run", *POLICY, "--", *wrapper, *job.claude("write"))
+    assert_approved(job, done)
+    assert job.api.served[0] == other
+
+
+@pytest.mark.parametrize("background", [False, True])
+@pytest.mark.parametrize("responses_before", [0, 1])
+def test_a_subagents_fallback_within_the_floor_is_one_switch(job, responses_before, background):
+    def child(request):
+        if len(request.results) < responses_before:
+            return Answer([tool("Read", file_path=str(job.put("notes.txt", "x")))])
+        return Answer(status=404) if request.model == FLOOR else Answer([text("report")])
+
+    job.script = job.delegating(child, run_in_background=background)
+    done = job.run("DELEGATE", "--model", FLOOR, "--fallback-model", "claude-opus-4-8", policy=("--floor", "opus"))
+    assert done.returncode == 0, done.stderr
+    switches = [(each["from"], each["to"], each["agent"], each["floor"]) for each in job.journal("switch")]
+    assert switches == [(FLOOR, "claude-opus-4-8", "general-purpose", "met")]
+
+
+def test_a_subagent_that_is_called_on_again_after_a_switch_adds_none(job):
+    def script(request):
+        if not request.mentions("DELEGATE") or not request.mentions("AGAIN"):
+            return job.delegating()(request)
+        (transcript,) = job.home.glob(".claude/projects/**/agent-*.jsonl")
+        message = tool("SendMessage", to=transcript.stem.removeprefix("agent-"), message="more", summary="more")
+        return Answer([message if len(request.results) == 1 else text("done")])
+
+    job.script = script
+    done = job.converse(["DELEGATE", "/model claude-opus-5-5", "AGAIN"], "--model", FLOOR)
+    assert_approved(job, done, [("command", "met")])
+    assert any(request.mentions("more") and not request.mentions("DELEGATE") for request in job.api.requests)

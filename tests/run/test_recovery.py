@@ -174,3 +174,9 @@ def test_a_module_that_is_gone_when_it_is_needed_ends_the_run_as_unverified(newe
     job.script = weak_once(job)
     done = job.run(*ON_FLOOR, options=RETRY)
     assert (done.returncode, "Traceback" in done.stderr, job.author()) == (4, False, None), done.stderr
+
+
+def test_a_halted_conversation_is_rewound_when_it_is_resumed_by_name(job):
+    job.script = weak_once(job)
+    assert job.run(*ON_FLOOR, "--name", "nightly").returncode == 3
+    assert_recovered(job, job.run(*ON_FLOOR, "--resume", "nightly"), discarded=())

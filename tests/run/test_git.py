@@ -1,0 +1,78 @@
+"""Agents that use git and the shell on artifacts and their sidecars."""
+
+import pytest
+
+from guard.drill.scripted_api import Answer, tool
+from tests.support.job import POLICY, in_turn
+from tests.support.records import FLOOR, WEAK
+
+WITH_SHELL = ("write", "--model", FLOOR, "--allowedTools=Bash")
+DRAFTS = ("--artifact", "drafts/**/*.md")
+SONNET = "claude-sonnet-5"
+
+
+@pytest.fixture
+def job(newest_job):
+    return newest_job
+
+
+def shell(command):
+    return Answer([tool("Bash", command=command)])
+
+
+def editing(path):
+    read = tool("Read", file_path=str(path))
+    return Answer([read]), Answer([tool("Edit", file_path=str(path), old_string=">", new_string=">\n")])
+
+
+def test_a_committed_sidecar_does_not_get_in_gits_way(job):
+    job.run(*WITH_SHELL)
+    job.commit()
+    job.script = in_turn(shell("git status --porcelain; git rebase -q HEAD && echo clean"))
+    assert job.run(*WITH_SHELL).returncode == 0
+    assert job.api.requests[-1].results[-1]["content"] == "clean"
+    assert [record["event"] for record in job.sidecar()] == ["start", "seal"] * 2
+
+
+def test_a_start_that_waited_comes_before_the_next_event(job):
+    job.commit()
+    job.script = job.swapped
+    job.run(*WITH_SHELL)
+    assert [record["event"] for record in job.sidecar()] == ["start", "switch", "halt", "denial", "seal"]
+
+
+@pytest.mark.parametrize("by", ["Edit", "shell"])
+def test_weak_text_stays_weak_when_its_sidecar_is_cleaned_away(job, by):
+    job.put("draft.md", "old")
+    job.commit()
+    job.script = in_turn(editing(job.draft)[0], job.writing(model=WEAK))
+    job.run(*WITH_SHELL, policy=(*POLICY, "--mode", "observe"))
+    change = editing(job.draft) if by == "Edit" else [shell("echo more >> draft.md")]
+    job.script = in_turn(shell("git clean -fq"), *change)
+    assert (job.run(*WITH_SHELL).returncode, job.verify()) == (0, 3)
+    assert len(job.sidecar("seal")) == 1
+
+
+def test_weak_text_stays_weak_when_its_folder_is_removed_after_a_move(job):
+    job.script = in_turn(job.writing("drafts/x/a.md", WEAK))
+    job.run(*WITH_SHELL, policy=("--floor", FLOOR, *DRAFTS, "--mode", "observe"))
+    job.script = in_turn(shell("mv drafts/x/a.md drafts/final.md && rm -r drafts/x"))
+    job.run(*WITH_SHELL, policy=("--floor", FLOOR, *DRAFTS))
+    assert job.verify("drafts/final.md") == 3
+
+
+@pytest.mark.parametrize("how", ["merge", "merge and edit", "move"])
+def test_text_keeps_its_makers_for_a_higher_floor(job, how):
+    job.commit()
+    job.call(["git", "checkout", "-qb", "other"])
+    job.script = in_turn(job.writing("drafts/a.md", SONNET))
+    job.run("write", "--model", SONNET, policy=("--floor", SONNET, *DRAFTS))
+    job.commit()
+    if how == "move":
+        artifact, job.script = "drafts/b.md", in_turn(shell("mv drafts/a.md drafts/b.md"))
+    else:
+        job.call(["git", "checkout", "-q", "-"])
+        then = editing(job.work / "drafts/a.md") if how == "merge and edit" else ()
+        artifact, job.script = "drafts/a.md", in_turn(shell("git merge other"), *then)
+    assert job.run(*WITH_SHELL, policy=("--floor", FLOOR, *DRAFTS)).returncode == 0
+    assert (job.verify(artifact), job.verify(artifact, "--floor", FLOOR)) == (0, 3)
