@@ -1,10 +1,11 @@
 """A Messages API on loopback whose answers come from a script."""
 
+import gzip
 import json
 import threading
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
@@ -17,10 +18,16 @@ _ERROR_TYPES = {404: "not_found_error", 529: "overloaded_error"}
 @dataclass(frozen=True)
 class Request:
     body: dict[str, Any]
+    headers: dict[str, str] = field(default_factory=dict)  # with names in lower case
 
     @property
     def model(self) -> str:
         return str(self.body["model"])
+
+    @property
+    def effort(self) -> str | None:
+        effort: str | None = self.body.get("output_config", {}).get("effort")
+        return effort
 
     @property
     def results(self) -> list[Block]:
@@ -40,6 +47,8 @@ class Answer:
     refusal: bool = False
     pause: float = 0  # seconds after each block
     complete: bool = True  # if not, the stream ends after the last block without closing the response
+    headers: Mapping[str, str] = field(default_factory=dict)
+    input_tokens: int = 1000
 
 
 Script = Callable[[Request], Answer]
@@ -56,8 +65,8 @@ def tool(name: str, /, **arguments: object) -> Block:
 class ScriptedApi(ThreadingHTTPServer):
     daemon_threads = True
 
-    def __init__(self, script: Script) -> None:
-        super().__init__(("127.0.0.1", 0), _Handler)
+    def __init__(self, script: Script, handler: "type[Handler] | None" = None) -> None:
+        super().__init__(("127.0.0.1", 0), handler or Handler)
         self.script = script
         self.requests: list[Request] = []  # the agent's turns
         self.served: list[str] = []  # the models that answered them
@@ -79,7 +88,48 @@ class ScriptedApi(ThreadingHTTPServer):
         return answer
 
 
-class _Handler(BaseHTTPRequestHandler):
+def events(message: Block, answer: Answer) -> Iterator[Block]:
+    """The stream that adds up to `message`."""
+    ending = {key: message[key] for key in ("stop_reason", "stop_details") if key in message}
+    opening = {key: value for key, value in message.items() if key not in ending}
+    yield {"type": "message_start", "message": opening | {"content": [], "stop_reason": None}}
+    for index, block in enumerate(answer.blocks):
+        start, delta = block, None
+        if block["type"] == "text":
+            start, delta = text(""), {"type": "text_delta", "text": block["text"]}
+        elif block["type"] == "tool_use":
+            start = block | {"input": {}}
+            delta = {"type": "input_json_delta", "partial_json": json.dumps(block["input"])}
+        yield {"type": "content_block_start", "index": index, "content_block": start}
+        if delta:
+            yield {"type": "content_block_delta", "index": index, "delta": delta}
+        yield {"type": "content_block_stop", "index": index}
+        time.sleep(answer.pause)
+    if answer.complete:
+        yield {"type": "message_delta", "delta": ending, "usage": message["usage"]}
+        yield {"type": "message_stop"}
+
+
+def message_of(answer: Answer, asked_for: str) -> Block:
+    calls = any(block["type"] == "tool_use" for block in answer.blocks)
+    ending: Block = {"stop_reason": "tool_use" if calls else "end_turn"}
+    if answer.refusal:
+        ending = {"stop_reason": "refusal", "stop_details": {"type": "refusal", "category": "cyber"}}
+    return ending | {
+        "id": f"msg_{uuid.uuid4().hex[:24]}",
+        "type": "message",
+        "role": "assistant",
+        "model": answer.model or asked_for,
+        "content": answer.blocks,
+        "usage": {"input_tokens": answer.input_tokens, "output_tokens": 20},
+    }
+
+
+def server_sent(event: Block) -> bytes:
+    return f"event: {event['type']}\ndata: {json.dumps(event)}\n\n".encode()
+
+
+class Handler(BaseHTTPRequestHandler):
     server: ScriptedApi
 
     def log_message(self, format: str, *args: object) -> None:
@@ -91,60 +141,39 @@ class _Handler(BaseHTTPRequestHandler):
         except ConnectionError:
             pass  # a halted client hangs up mid-response
 
+    def read_request(self, body: Block, headers: dict[str, str]) -> Request | None:
+        """None if it is not for a model's response."""
+        return Request(body, headers) if self.path.partition("?")[0] == "/v1/messages" else None
+
+    def send_stream(self, stream: Iterator[Block], headers: Mapping[str, str]) -> None:
+        self.send_head(200, {"content-type": "text/event-stream", **headers})
+        for event in stream:
+            self.wfile.write(server_sent(event))
+
+    def send_json(self, status: int, body: Block, headers: Mapping[str, str] | None = None) -> None:
+        data = json.dumps(body).encode()
+        self.send_head(
+            status, {"content-type": "application/json", "content-length": str(len(data)), **(headers or {})}
+        )
+        self.wfile.write(data)
+
+    def send_head(self, status: int, headers: Mapping[str, str]) -> None:
+        self.send_response(status)
+        for name, value in headers.items():
+            self.send_header(name, value)
+        self.end_headers()
+
     def _respond(self, body: bytes) -> None:
-        if self.path.partition("?")[0] != "/v1/messages" or not body.endswith(b"}"):
-            return self._send_json(404, {})
-        request = Request(json.loads(body))
+        body = gzip.decompress(body) if self.headers["content-encoding"] == "gzip" else body
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        request = self.read_request(json.loads(body), headers) if body.rstrip().endswith(b"}") else None
+        if not request:
+            return self.send_json(404, {})
         answer = self.server.answer(request)
         if answer.status != 200:
             error = {"type": _ERROR_TYPES.get(answer.status, "api_error"), "message": f"model: {request.model}"}
-            return self._send_json(answer.status, {"type": "error", "error": error})
-        calls = any(block["type"] == "tool_use" for block in answer.blocks)
-        ending: Block = {"stop_reason": "tool_use" if calls else "end_turn"}
-        if answer.refusal:
-            ending = {"stop_reason": "refusal", "stop_details": {"type": "refusal", "category": "cyber"}}
-        message = {
-            "id": f"msg_{uuid.uuid4().hex[:24]}",
-            "type": "message",
-            "role": "assistant",
-            "model": answer.model or request.model,
-            "usage": {"input_tokens": 1000, "output_tokens": 20},
-        }
+            return self.send_json(answer.status, {"type": "error", "error": error}, answer.headers)
+        message = message_of(answer, request.model)
         if request.body.get("stream"):
-            return self._stream(message, answer, ending)
-        return self._send_json(200, message | ending | {"content": answer.blocks})
-
-    def _stream(self, message: Block, answer: Answer, ending: Block) -> None:
-        self.send_response(200)
-        self.send_header("content-type", "text/event-stream")
-        self.end_headers()
-        self._send_event("message_start", message=message | {"content": [], "stop_reason": None})
-        for index, block in enumerate(answer.blocks):
-            self._send_block(index, block)
-            time.sleep(answer.pause)
-        if answer.complete:
-            self._send_event("message_delta", delta=ending, usage=message["usage"])
-            self._send_event("message_stop")
-
-    def _send_block(self, index: int, block: Block) -> None:
-        opening, delta = block, None
-        if block["type"] == "text":
-            opening, delta = text(""), {"type": "text_delta", "text": block["text"]}
-        elif block["type"] == "tool_use":
-            opening = block | {"input": {}}
-            delta = {"type": "input_json_delta", "partial_json": json.dumps(block["input"])}
-        self._send_event("content_block_start", index=index, content_block=opening)
-        if delta:
-            self._send_event("content_block_delta", index=index, delta=delta)
-        self._send_event("content_block_stop", index=index)
-
-    def _send_event(self, kind: str, **fields: object) -> None:
-        self.wfile.write(f"event: {kind}\ndata: {json.dumps({'type': kind} | fields)}\n\n".encode())
-
-    def _send_json(self, status: int, body: Block) -> None:
-        data = json.dumps(body).encode()
-        self.send_response(status)
-        self.send_header("content-type", "application/json")
-        self.send_header("content-length", str(len(data)))
-        self.end_headers()
-        self.wfile.write(data)
+            return self.send_stream(events(message, answer), answer.headers)
+        return self.send_json(200, message, answer.headers)

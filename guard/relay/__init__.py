@@ -1,0 +1,1 @@
+"""A proxy on loopback that reads each response on its way from the API to the client."""
