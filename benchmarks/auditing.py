@@ -8,17 +8,30 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from benchmarks.timing import Row, medians, timed
 from benchmarks.transcripts import write_transcript
 from tests.support.records import FLOOR, GUARD
 
 PEERS = Path(__file__).parent.parent / ".clients/peers"
-CASES = {  # files, bytes in each, median bytes of a result
-    "10 MB": (20, 500_000, 1500),
-    "1 GB": (500, 2_000_000, 1500),
-    "1 GB of short lines": (2000, 500_000, 100),
-    "1 GB of long lines": (50, 20_000_000, 20_000),
+
+
+class Shape(NamedTuple):
+    files: int
+    file_bytes: int
+    lines: tuple[int, float] | tuple[()] = ()  # a result's median bytes and their spread, if not a real transcript's
+    one_weak_in: int = 10
+
+
+CASES = {
+    "10 MB": Shape(20, 500_000),
+    "1 GB": Shape(500, 2_000_000),
+    "1 GB, all below the floor": Shape(500, 2_000_000, one_weak_in=1),
+    "1 GB of short lines": Shape(2000, 500_000, (100, 1.2)),
+    "1 GB of long lines": Shape(50, 20_000_000, (20_000, 1.2)),
+    "1 GB in one file": Shape(1, 1_000_000_000),
+    "1 GB of tiny files": Shape(40_000, 12_000),
 }
 
 
@@ -45,11 +58,12 @@ def peak_mebibytes(words: list[str], env: dict[str, str]) -> float:
     return peak / 1024
 
 
-def compare(home: Path, files: int, size: int, text_bytes: int) -> tuple[float, float, float]:
+def compare(home: Path, shape: Shape) -> tuple[float, float, float]:
     expected = Counter[str]()
-    for number in range(files):
+    for number in range(shape.files):
         path = home / f".claude/projects/project-{number % 7}/session-{number}.jsonl"
-        expected += write_transcript(path, size, number, "claude-haiku-4-5" if number % 10 == 9 else FLOOR, text_bytes)
+        model = FLOOR if number % shape.one_weak_in else "claude-haiku-4-5"
+        expected += write_transcript(path, shape.file_bytes, number, model, *shape.lines)
     env = {"HOME": str(home), "PATH": os.defpath}
     audit = [GUARD, "audit", "--floor", FLOOR, "--json"]
     peer = [str(ccusage()), "claude", "daily", "--offline", "--json"]
@@ -60,7 +74,7 @@ def compare(home: Path, files: int, size: int, text_bytes: int) -> tuple[float, 
 
 
 def measure(root: Path) -> Iterator[Row]:
-    for what, case in CASES.items():
-        ours, theirs, memory = compare(root / "home", *case)
+    for what, shape in CASES.items():
+        ours, theirs, memory = compare(root / "home", shape)
         shutil.rmtree(root / "home")
         yield Row(f"`audit`, {what}", ours, "ccusage", theirs, f"{memory:.0f} MiB")

@@ -4,9 +4,15 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+import msgspec
+
 from benchmarks.scrape import fill
 from benchmarks.timing import Row, medians, timed
+from guard.base.clock import timestamp
+from guard.base.codec import digest
+from guard.records.sidecar import SUFFIX
 from guard.records.state import StateDir
+from guard.records.types import FileSeal, Served, Start
 from tests.support.records import CLIENTS, FLOOR, GUARD
 from tests.support.session import Session
 
@@ -39,5 +45,43 @@ def measure(root: Path) -> Iterator[Row]:
     for number in range(200):
         session.put(f".claude/agents/{number}.md", f"---\nname: a{number}\nmodel: opus\n---\n")
     yield Row("`doctor`, 200 agent files", *median([GUARD, *doctor]))
-    fill(StateDir(str(session.state)), records=1_000_000, pipelines=1, days=400)
-    yield Row("`show --last`, a million records", *median([GUARD, "show", "--last", "--pipeline", "blog"]))
+    yield from measure_records(root)
+
+
+def measure_records(root: Path) -> Iterator[Row]:
+    """The commands that read records, which need no client."""
+
+    def row(what: str, *arguments: str) -> Row:
+        words, env = [GUARD, *arguments], {"MODEL_FLOOR_STATE_DIR": state.path}
+        return Row(what, *medians(5, lambda: timed(words, root, env)[0]))
+
+    for records, days in ((100, 10), (1_000_000, 400)):
+        state = StateDir(str(root / f"state-{records}"))
+        fill(state, records, pipelines=1, days=days)
+        for words in ("runs", "runs --json", "runs --verdict failed", "runs --since 1d", "show --last"):
+            yield row(f"`{words}`, {records:,} records", *words.split())
+    for runs in (3, 30_000):
+        state = StateDir(str(root / "no-state"))
+        write_edited_artifact(root / "edited.md", runs)
+        for command in ("verify", "show"):
+            yield row(f"`{command}`, a sidecar of {runs:,} runs", command, "edited.md")
+
+
+def write_edited_artifact(path: Path, runs: int) -> None:
+    """Each run edits the last one's text, so that all of them bear on the verdict."""
+    with open(f"{path}{SUFFIX}", "wb") as sidecar:
+        for run in range(runs):
+            head = {"v": 1, "timestamp": timestamp(), "run_id": f"run-{run}", "pipeline": "blog", "floor": [FLOOR]}
+            seal = FileSeal(
+                **head,
+                verdict="approved",
+                responses=[Served(FLOOR, None, 7, True, "high")],
+                sha256_before=digest(str(run)),
+                sha256_after=digest(str(run + 1)),
+                change="edited",
+                tainted=False,
+                exact=False,
+                follows=[f"run-{run - 1}"],
+            )
+            sidecar.write(msgspec.json.Encoder().encode_lines([Start(**head), seal]))
+    path.write_text(str(runs))

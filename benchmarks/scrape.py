@@ -16,7 +16,7 @@ from urllib.request import urlopen
 
 from guard.base.clock import timestamp
 from guard.base.codec import dumps
-from guard.records import journal
+from guard.base.files import append_lines
 from guard.records.state import StateDir
 
 RECORDS_PER_RUN = 10
@@ -24,17 +24,21 @@ SCRAPES = 100
 CASES = [(1_000, 1, 10), (1_000_000, 1, 400), (1_000_000, 10, 400)]  # records, pipelines, days
 
 
-def run_records(run_id: str, pipeline: str) -> Iterator[dict[str, object]]:
+def run_records(number: int, pipeline: str, when: str) -> Iterator[dict[str, object]]:
+    run_id = f"{when[:10].replace('-', '')}-{pipeline}-{number:08x}"
+
     def record(event: str, **fields: object) -> dict[str, object]:
-        return journal.new_record(event, run_id, pipeline, **fields)
+        return {"v": 1, "event": event, "timestamp": when, "run_id": run_id, "pipeline": pipeline} | fields
 
     model = "claude-opus-5"
     yield record("start", policy_sha256="0" * 64, floor=[model], mode="enforce", lock=run_id)
     yield record("switch", to=model, source="auto", cause="overloaded", floor="met", cache_write_usd=0.12)
     for _ in range(RECORDS_PER_RUN - 4):
         yield record("call", tool="Write", model=model, agent=None, input_sha256="0" * 64, file="drafts/post.md")
-    yield record("usage", responses={model: 7})
-    yield record("seal", verdict="approved", amends=None, responses=[{"model": model, "count": 7, "met": True}])
+    yield record("usage", responses={model: 7}, efforts={"high": 7})
+    served = {"model": model, "agent": None, "count": 7, "met": True, "effort": "high"}
+    sealed = {"file": "drafts/post.md", "verdict": "approved", "change": "created", "sha256": "0" * 64}
+    yield record("seal", verdict="approved", floor=[model], responses=[served], artifacts=[sealed])
 
 
 def fill(state: StateDir, records: int, pipelines: int, days: int) -> None:
@@ -43,15 +47,17 @@ def fill(state: StateDir, records: int, pipelines: int, days: int) -> None:
         folder.mkdir(parents=True)
         for day in range(days):
             runs = range(records // RECORDS_PER_RUN // pipelines // days)
-            lines = (dumps(record) + "\n" for run in runs for record in run_records(f"{day}-{run}", pipeline))
-            (folder / f"{timestamp(time.time() - day * 86400)[:10]}.jsonl").write_text("".join(lines))
+            when = timestamp(time.time() - day * 86400)
+            lines = (dumps(record) + "\n" for run in runs for record in run_records(run, pipeline, when))
+            (folder / f"{when[:10]}.jsonl").write_text("".join(lines))
 
 
 def scrape_times(state: StateDir, port: str, runs: int) -> list[float]:
     """Milliseconds for each scrape, with a new run before each."""
     times = []
     for number in range(1, SCRAPES + 1):
-        journal.append(state, list(run_records(f"new-{number}", "p0")))
+        lines = [dumps(record) for record in run_records(runs + number, "p0", timestamp())]
+        append_lines(f"{state.journal}/p0/{timestamp()[:10]}.jsonl", lines)
         began = time.perf_counter()
         with urlopen(f"http://127.0.0.1:{port}/metrics") as response:
             text = response.read().decode()

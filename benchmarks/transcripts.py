@@ -20,8 +20,13 @@ _USAGE = {
 }
 
 
-def write_transcript(path: Path, size: int, seed: int, model: str, text_bytes: int = 1500) -> Counter[str]:
-    """Appends about `size` bytes of turns. `text_bytes` is the median size of a result. Returns the responses."""
+def write_transcript(
+    path: Path, size: int, seed: int, model: str, text_bytes: int = 1200, spread: float = 1.55
+) -> Counter[str]:
+    """Appends about `size` bytes of turns, and returns the responses. `text_bytes` is the median size of a result.
+
+    The defaults give the lines of real transcripts: a median of 1 KB, and a 99th percentile of 46 KB.
+    """
     chance, served = random.Random(seed), Counter[str]()
     common = {
         "isSidechain": False,
@@ -33,7 +38,7 @@ def write_transcript(path: Path, size: int, seed: int, model: str, text_bytes: i
     parent, written = None, 0
 
     def words(median: float) -> str:
-        return _PROSE[: int(median * chance.lognormvariate(0, 1.2))]
+        return _PROSE[: int(median * chance.lognormvariate(0, spread))]
 
     def line(kind: str, **fields: object) -> bytes:
         nonlocal parent

@@ -19,6 +19,7 @@ def client(request):
 
 @pytest.fixture
 def job(client, tmp_path):
+    """Under `run`, the newest client's witness is the relay, and the oldest's is the transcript."""
     with Job(client, tmp_path) as staged:
         yield staged
 
@@ -32,7 +33,9 @@ def newest_job(tmp_path):
 
 @pytest.fixture
 def session(tmp_path):
-    return Session(tmp_path)
+    staged = Session(tmp_path)
+    yield staged
+    staged.client.kill()
 
 
 @pytest.hookimpl(wrapper=True)

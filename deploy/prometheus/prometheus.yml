@@ -2,6 +2,8 @@
 global:
   scrape_interval: 15s
   evaluation_interval: 15s
+  # To link alerts to your own copy of docs/runbook.md:
+  # external_labels: {runbook_url: "https://git.example.com/ops/model-floor/blob/main/docs/runbook.md"}
 
 rule_files:
   - rules.yml

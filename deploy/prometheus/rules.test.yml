@@ -20,7 +20,7 @@ tests:
       - expr: count by (alertname, pipeline, severity) (ALERTS{alertstate="firing"})
         eval_time: 5m
         exp_samples:
-          - {value: 1, labels: '{alertname="ModelFloorFallback", pipeline="a", severity="critical"}'}
+          - {value: 1, labels: '{alertname="ModelFloorFallback", pipeline="a", severity="warning"}'}
           - {value: 1, labels: '{alertname="ModelFloorFallback", pipeline="b", severity="warning"}'}
       - expr: count by (alertname, pipeline, severity) (ALERTS{alertstate="firing"})
         eval_time: 21m
@@ -83,7 +83,7 @@ tests:
       - expr: count by (alertname, pipeline, severity) (ALERTS{alertstate="firing"})
         eval_time: 5m
         exp_samples:
-          - {value: 1, labels: '{alertname="ModelFloorResumeSwitch", pipeline="a", severity="critical"}'}
+          - {value: 1, labels: '{alertname="ModelFloorResumeSwitch", pipeline="a", severity="warning"}'}
 
   - name: Silent switches
     interval: 1m
@@ -97,7 +97,7 @@ tests:
       - expr: count by (alertname, pipeline, severity) (ALERTS{alertstate="firing"})
         eval_time: 5m
         exp_samples:
-          - {value: 1, labels: '{alertname="ModelFloorSilentSwitch", pipeline="a", severity="critical"}'}
+          - {value: 1, labels: '{alertname="ModelFloorSilentSwitch", pipeline="a", severity="warning"}'}
           - {value: 1, labels: '{alertname="ModelFloorSilentSwitch", pipeline="b", severity="warning"}'}
 
   - name: A requested switch alerts only below the floor
@@ -112,7 +112,7 @@ tests:
       - expr: count by (alertname, pipeline, severity) (ALERTS{alertstate="firing"})
         eval_time: 5m
         exp_samples:
-          - {value: 1, labels: '{alertname="ModelFloorRequestedSwitch", pipeline="a", severity="critical"}'}
+          - {value: 1, labels: '{alertname="ModelFloorRequestedSwitch", pipeline="a", severity="warning"}'}
 
   - name: Every verdict but approval alerts
     interval: 1m
@@ -133,6 +133,51 @@ tests:
           - {value: 1, labels: '{alertname="ModelFloorRunBelowFloor", pipeline="a", severity="critical"}'}
           - {value: 1, labels: '{alertname="ModelFloorRunNotApproved", pipeline="b", severity="warning"}'}
           - {value: 1, labels: '{alertname="ModelFloorRunNotApproved", pipeline="c", severity="warning"}'}
+
+  - name: A death after a halt pages, names its own run and not a later one, and links to the runbook
+    interval: 1m
+    external_url: http://prometheus.example.com
+    input_series:
+      - *up
+      - series: 'model_floor_last_death_timestamp_seconds{pipeline="a", after="halt"}'
+        values: _x5 300.123x5
+      - series: 'model_floor_cause_timestamp_seconds{pipeline="a", after="halt", run_id="died"}'
+        values: _x5 300.123x5
+      - series: 'model_floor_cause_timestamp_seconds{pipeline="a", source="auto", floor="met", run_id="later"}'
+        values: _x6 360x4
+      - series: 'model_floor_cause_timestamp_seconds{pipeline="b", verdict="failed", run_id="elsewhere"}'
+        values: _x5 300.123x5
+    promql_expr_test:
+      - expr: count by (alertname, pipeline, severity) (ALERTS{alertstate="firing"})
+        eval_time: 7m
+        exp_samples:
+          - {value: 1, labels: '{alertname="ModelFloorRunDied", pipeline="a", severity="critical"}'}
+    alert_rule_test:
+      - alertname: ModelFloorRunDied
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {pipeline: a, after: halt, severity: critical, at: "1970-01-01 00:05:00.123 +0000 UTC"}
+            exp_annotations:
+              summary: A run of a died after a halt, before it had recovered
+              description: Start with `model-floor show --run died`.
+              runbook: http://prometheus.example.com/user/runbook.html#modelfloorrundied
+
+  - name: An event with no known run still alerts, and the runbook can be elsewhere
+    interval: 1m
+    external_labels: {runbook_url: "https://wiki.example.com/runbook"}
+    input_series:
+      - *up
+      - series: 'model_floor_last_error_timestamp_seconds{pipeline="a", component="hook"}'
+        values: _x5 300x5
+    alert_rule_test:
+      - alertname: ModelFloorGuardError
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {pipeline: a, component: hook, severity: warning, at: "1970-01-01 00:05:00 +0000 UTC"}
+            exp_annotations:
+              summary: The guard failed in a (hook)
+              description: Look near 1970-01-01 00:05:00 +0000 UTC in `model-floor runs --pipeline a`.
+              runbook: https://wiki.example.com/runbook#modelfloorguarderror
 
   - name: A refused switch alerts, and a refused call does not
     interval: 1m

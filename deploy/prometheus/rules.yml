@@ -1,8 +1,11 @@
-# Each alert has a section in docs/runbook.md.
+# Each alert links to its section of the runbook, which Prometheus serves with --web.user-assets=deploy/prometheus/pages.
+# The external label `runbook_url` names another address.
 #
 # An event's alert reads the time of the last such event, and fires for 15 minutes from when Prometheus first sees a new
 # one. A counter would miss a pipeline's first event (no rise from nothing to 1) and a second fresh runner's (1, then 1).
 # The `at` label makes each event an alert of its own. Events over a day old are history, and stay quiet.
+#
+# A switch is a warning, since its run may yet recover. How the run ends decides whether it pages.
 groups:
   - name: model-floor-events
     rules:
@@ -12,14 +15,19 @@ groups:
           unless model_floor_last_switch_timestamp_seconds
             == last_over_time(model_floor_last_switch_timestamp_seconds[1d] offset 15m)
         labels:
-          severity: '{{ if eq $labels.floor "below" }}critical{{ else }}warning{{ end }}'
+          severity: warning
           at: "{{ $value | humanizeTimestamp }}"
         annotations:
           summary: "{{ $labels.pipeline }} fell back to another model (floor: {{ $labels.floor }})"
-          description: >-
-            The client changed model after a refusal, an overload or a missing model.
-            Start with `model-floor show --last --pipeline {{ $labels.pipeline }}`.
-          runbook: docs/runbook.md#modelfloorfallback
+          # The run is looked up here and not joined in `expr`, so that a missing one can't silence an alert.
+          description: &find-the-run >-
+            {{ range printf "max by (run_id) (model_floor_cause_timestamp_seconds{pipeline=%q} == %v)"
+            $labels.pipeline $value | query -}}
+            Start with `model-floor show --run {{ .Labels.run_id }}`.
+            {{- else -}}
+            Look near {{ $value | humanizeTimestamp }} in `model-floor runs --pipeline {{ $labels.pipeline }}`.
+            {{- end }}
+          runbook: '{{ or $externalLabels.runbook_url (print $externalURL "/user/runbook.html") }}#modelfloorfallback'
 
       - alert: ModelFloorResumeSwitch
         expr: |
@@ -27,14 +35,12 @@ groups:
           unless model_floor_last_switch_timestamp_seconds
             == last_over_time(model_floor_last_switch_timestamp_seconds[1d] offset 15m)
         labels:
-          severity: critical
+          severity: warning
           at: "{{ $value | humanizeTimestamp }}"
         annotations:
           summary: "{{ $labels.pipeline }} resumed a session on a model below its floor"
-          description: >-
-            Pass --model when resuming, or start a new session.
-            Start with `model-floor show --last --pipeline {{ $labels.pipeline }}`.
-          runbook: docs/runbook.md#modelfloorresumeswitch
+          description: *find-the-run
+          runbook: '{{ or $externalLabels.runbook_url (print $externalURL "/user/runbook.html") }}#modelfloorresumeswitch'
 
       - alert: ModelFloorSilentSwitch
         expr: |
@@ -42,14 +48,12 @@ groups:
           unless model_floor_last_switch_timestamp_seconds
             == last_over_time(model_floor_last_switch_timestamp_seconds[1d] offset 15m)
         labels:
-          severity: '{{ if eq $labels.floor "below" }}critical{{ else }}warning{{ end }}'
+          severity: warning
           at: "{{ $value | humanizeTimestamp }}"
         annotations:
           summary: "{{ $labels.pipeline }} was answered by a model it didn't ask for (floor: {{ $labels.floor }})"
-          description: >-
-            Nothing recorded a cause. Check the gateway's routing and --fallback-model.
-            Start with `model-floor show --last --pipeline {{ $labels.pipeline }}`.
-          runbook: docs/runbook.md#modelfloorsilentswitch
+          description: *find-the-run
+          runbook: '{{ or $externalLabels.runbook_url (print $externalURL "/user/runbook.html") }}#modelfloorsilentswitch'
 
       - alert: ModelFloorRequestedSwitch
         expr: |
@@ -57,14 +61,12 @@ groups:
           unless model_floor_last_switch_timestamp_seconds
             == last_over_time(model_floor_last_switch_timestamp_seconds[1d] offset 15m)
         labels:
-          severity: critical
+          severity: warning
           at: "{{ $value | humanizeTimestamp }}"
         annotations:
           summary: "{{ $labels.pipeline }} was switched below its floor ({{ $labels.source }})"
-          description: >-
-            A requested switch went through. Check that the policy's mode is enforce.
-            Start with `model-floor show --last --pipeline {{ $labels.pipeline }}`.
-          runbook: docs/runbook.md#modelfloorrequestedswitch
+          description: *find-the-run
+          runbook: '{{ or $externalLabels.runbook_url (print $externalURL "/user/runbook.html") }}#modelfloorrequestedswitch'
 
       - alert: ModelFloorRunBelowFloor
         expr: |
@@ -75,11 +77,22 @@ groups:
           severity: critical
           at: "{{ $value | humanizeTimestamp }}"
         annotations:
-          summary: "A run of {{ $labels.pipeline }} went below its floor"
-          description: >-
-            Hold its artifacts until `model-floor verify` passes.
-            Start with `model-floor show --last --pipeline {{ $labels.pipeline }}`.
-          runbook: docs/runbook.md#modelfloorrunbelowfloor
+          summary: "A run of {{ $labels.pipeline }} ended below its floor. Hold its artifacts"
+          description: *find-the-run
+          runbook: '{{ or $externalLabels.runbook_url (print $externalURL "/user/runbook.html") }}#modelfloorrunbelowfloor'
+
+      - alert: ModelFloorRunDied
+        expr: |
+          model_floor_last_death_timestamp_seconds > time() - 86400
+          unless model_floor_last_death_timestamp_seconds
+            == last_over_time(model_floor_last_death_timestamp_seconds[1d] offset 15m)
+        labels:
+          severity: critical
+          at: "{{ $value | humanizeTimestamp }}"
+        annotations:
+          summary: "A run of {{ $labels.pipeline }} died after a {{ $labels.after }}, before it had recovered"
+          description: *find-the-run
+          runbook: '{{ or $externalLabels.runbook_url (print $externalURL "/user/runbook.html") }}#modelfloorrundied'
 
       - alert: ModelFloorRunNotApproved
         expr: |
@@ -91,10 +104,8 @@ groups:
           at: "{{ $value | humanizeTimestamp }}"
         annotations:
           summary: "A run of {{ $labels.pipeline }} ended {{ $labels.verdict }}"
-          description: >-
-            Its work is not approved. Put the cause right and run it again.
-            Start with `model-floor show --last --pipeline {{ $labels.pipeline }}`.
-          runbook: docs/runbook.md#modelfloorrunnotapproved
+          description: *find-the-run
+          runbook: '{{ or $externalLabels.runbook_url (print $externalURL "/user/runbook.html") }}#modelfloorrunnotapproved'
 
       - alert: ModelFloorSwitchRefused
         expr: |
@@ -106,10 +117,8 @@ groups:
           at: "{{ $value | humanizeTimestamp }}"
         annotations:
           summary: "A switch was refused in {{ $labels.pipeline }}"
-          description: >-
-            The model did not change. Find out what asked for the switch.
-            Start with `model-floor show --last --pipeline {{ $labels.pipeline }}`.
-          runbook: docs/runbook.md#modelfloorswitchrefused
+          description: *find-the-run
+          runbook: '{{ or $externalLabels.runbook_url (print $externalURL "/user/runbook.html") }}#modelfloorswitchrefused'
 
       - alert: ModelFloorGuardError
         expr: |
@@ -121,10 +130,8 @@ groups:
           at: "{{ $value | humanizeTimestamp }}"
         annotations:
           summary: "The guard failed in {{ $labels.pipeline }} ({{ $labels.component }})"
-          description: >-
-            Look for a full disk, a broken policy file or a moved Python.
-            Start with `model-floor show --last --pipeline {{ $labels.pipeline }}`.
-          runbook: docs/runbook.md#modelfloorguarderror
+          description: *find-the-run
+          runbook: '{{ or $externalLabels.runbook_url (print $externalURL "/user/runbook.html") }}#modelfloorguarderror'
 
   - name: model-floor-health
     rules:
@@ -141,7 +148,7 @@ groups:
         annotations:
           summary: 'Switches in {{ $labels.pipeline }} cost about {{ printf "%.2f" $value }} USD in a day'
           description: Each switch writes the prompt cache again. Look for a model that keeps changing.
-          runbook: docs/runbook.md#modelfloorcachespend
+          runbook: '{{ or $externalLabels.runbook_url (print $externalURL "/user/runbook.html") }}#modelfloorcachespend'
 
       # The start stands in for a pipeline whose first run never ended.
       - alert: ModelFloorPipelineStopped
@@ -155,7 +162,7 @@ groups:
         annotations:
           summary: "No run of {{ $labels.pipeline }} has ended for {{ $value | humanizeDuration }}"
           description: Check its scheduler, and look for a run that hangs.
-          runbook: docs/runbook.md#modelfloorpipelinestopped
+          runbook: '{{ or $externalLabels.runbook_url (print $externalURL "/user/runbook.html") }}#modelfloorpipelinestopped'
 
       # A target that doesn't answer, a textfile that went stale, or neither a target nor a textfile.
       - alert: ModelFloorExporterDown
@@ -171,7 +178,7 @@ groups:
         annotations:
           summary: model-floor's metrics are not arriving
           description: Runs are still guarded, but no fallback will be reported until the exporter is back.
-          runbook: docs/runbook.md#modelfloorexporterdown
+          runbook: '{{ or $externalLabels.runbook_url (print $externalURL "/user/runbook.html") }}#modelfloorexporterdown'
 
       - alert: ModelFloorJournalDamaged
         expr: |
@@ -184,4 +191,4 @@ groups:
         annotations:
           summary: "Part of the journal{{ with $labels.pipeline }} of {{ . }}{{ end }} can't be read"
           description: Events may be missing from the metrics. The exporter's log names the folder.
-          runbook: docs/runbook.md#modelfloorjournaldamaged
+          runbook: '{{ or $externalLabels.runbook_url (print $externalURL "/user/runbook.html") }}#modelfloorjournaldamaged'

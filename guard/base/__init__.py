@@ -1,1 +1,1 @@
-"""Plumbing that is cheap enough for a hook to import."""
+"""Plumbing: JSON, files, text, time and errors."""

@@ -1,36 +1,22 @@
-"""JSON and SHA-256 without `json` or `hashlib`, whose imports would double the time of a hook."""
+"""JSON and SHA-256."""
 
-from __future__ import annotations
+import hashlib
+import json
+from typing import Any
 
-import sys
-from _json import encode_basestring_ascii, make_encoder
-
-import jiter
-
-if sys.version_info >= (3, 12):
-    from _sha2 import sha256
-else:
-    from _sha256 import sha256  # type: ignore[import-not-found]
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-_encode = make_encoder(None, repr, encode_basestring_ascii, None, ":", ",", False, False, False)
+import msgspec
 
 
-def loads(data: bytes) -> Any:
+def loads(data: bytes | msgspec.Raw) -> Any:
     """Raises ValueError for anything but JSON."""
     try:
-        return jiter.from_json(data)
-    except ValueError:
-        # The client writes half a surrogate pair when it cuts text inside an emoji. Only `json` reads that.
-        import json
-
         try:
-            return json.loads(data.decode())
-        except RecursionError:
-            raise ValueError("nested too deeply") from None
+            return msgspec.json.decode(data)
+        except ValueError:
+            # The client writes half a surrogate pair when it cuts text inside an emoji. Only `json` reads that.
+            return json.loads(bytes(data).decode())
+    except RecursionError:
+        raise ValueError("nested too deeply") from None
 
 
 def object_in(data: bytes) -> dict[str, Any] | None:
@@ -42,13 +28,18 @@ def object_in(data: bytes) -> dict[str, Any] | None:
     return value if isinstance(value, dict) else None
 
 
+def text_of(fields: dict[str, Any], key: str) -> str | None:
+    value = fields.get(key)
+    return value if isinstance(value, str) and value else None
+
+
 def dumps(value: object) -> str:
     """Compact ASCII JSON."""
-    return "".join(_encode(value, 0))
+    return json.dumps(value, separators=(",", ":"))
 
 
 def digest_bytes(data: bytes) -> str:
-    return str(sha256(data).hexdigest())
+    return hashlib.sha256(data).hexdigest()
 
 
 def digest(text: str) -> str:
@@ -57,5 +48,4 @@ def digest(text: str) -> str:
 
 def digest_value(value: object) -> str:
     """The SHA-256 of compact ASCII JSON with sorted keys."""
-    encode = make_encoder(None, repr, encode_basestring_ascii, None, ":", ",", True, False, True)
-    return digest("".join(encode(value, 0)))
+    return digest(json.dumps(value, separators=(",", ":"), sort_keys=True))

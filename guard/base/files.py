@@ -1,15 +1,14 @@
 """File operations that stay right when several processes use the file, or one of them dies."""
 
-from __future__ import annotations
-
 import fcntl
+import hashlib
 import io
 import os
+import select
+import shutil
 import stat
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
+from collections.abc import Iterator
+from typing import IO
 
 _BLOCK = 1 << 16
 
@@ -32,14 +31,27 @@ def read_bytes(path: str) -> bytes:
         return file.read()
 
 
+def sha256_of(path: str) -> str | None:
+    """None if there is no such file."""
+    try:
+        with open(open_regular(path), "rb", buffering=0) as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def located(path: str) -> str:
+    """One spelling for each place. A link keeps its own name, so that its sidecar stands beside it."""
+    folder, name = os.path.split(os.path.abspath(path))
+    return os.path.join(os.path.realpath(folder), name)
+
+
 def write_all(descriptor: int, data: bytes) -> None:
     rest = memoryview(data)
     while rest:
         try:
             rest = rest[os.write(descriptor, rest) :]
         except BlockingIOError:  # the client makes the standard error that it shares with us non-blocking, for good
-            import select
-
             select.select([], [descriptor], [])
 
 
@@ -65,7 +77,7 @@ def _lock_for_append(path: str) -> int:
         os.close(descriptor)
 
 
-def replace_file(path: str, data: bytes, *, mode: int = 0o666, sync: bool = False) -> None:
+def replace_file(path: str, data: bytes | IO[bytes], *, mode: int = 0o666, sync: bool = False) -> None:
     """Readers see the old content or the new, never a part. `mode` is for a new file; an old one keeps its own."""
     folder, name = os.path.split(path)
     temporary = os.path.join(folder, f".{name[:100]}.{os.urandom(4).hex()}.tmp")
@@ -74,7 +86,7 @@ def replace_file(path: str, data: bytes, *, mode: int = 0o666, sync: bool = Fals
         with open(descriptor, "wb") as file:
             if os.path.exists(path):
                 os.fchmod(descriptor, stat.S_IMODE(os.stat(path).st_mode))
-            file.write(data)
+            shutil.copyfileobj(io.BytesIO(data) if isinstance(data, bytes) else data, file)
             file.flush()
             if sync:
                 os.fsync(descriptor)
@@ -88,19 +100,6 @@ def lock(path: str) -> int:
     """Wait for an exclusive lock. Closing the descriptor, or dying, releases it."""
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
     fcntl.flock(descriptor, fcntl.LOCK_EX)
-    return descriptor
-
-
-def lock_folder(path: str) -> int:
-    """As `lock`, for a folder that the holder may remove. Those who waited for it then get FileNotFoundError."""
-    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        if not os.path.samestat(os.fstat(descriptor), os.stat(path)):
-            raise FileNotFoundError(2, "The folder was replaced", path)
-    except BaseException:
-        os.close(descriptor)
-        raise
     return descriptor
 
 

@@ -10,18 +10,18 @@ from datetime import UTC, datetime, timedelta
 import click
 import msgspec
 
+from guard.audit.reading import find_sessions, read_sessions
+from guard.audit.report import Downgrade, SessionReport, judge_sessions
+from guard.audit.session import Session
 from guard.base.errors import UsageError
 from guard.base.text import count, printable
 from guard.cli.options import json_option, policy_options, state_option
 from guard.cli.terminal import print_json, tell, verdict_mark
 from guard.client.folders import projects_folder
 from guard.config.durations import seconds
-from guard.config.snapshot import command_policy
-from guard.config.sources import PolicyFlags
+from guard.config.sources import PolicyFlags, load_policy
+from guard.judge.verdict import APPROVED, BELOW_FLOOR, REVIEW_EXIT, Judgement, worst
 from guard.records.state import StateDir
-from guard.records.verdict import APPROVED, BELOW_FLOOR, REVIEW_EXIT, UNVERIFIED
-from guard.review.audit import Downgrade, SessionReport, find_transcripts, judge_sessions, read_transcripts
-from guard.review.stretches import Summary
 
 _LONG_WORK = 32 << 20  # bytes
 _SHOWN = 5
@@ -29,7 +29,8 @@ _CAUSES = {
     "started": "it started on that model",
     "requested": "that model was asked for",
     "not_as_requested": "another model answered than the one asked for",
-    "api_handover": "the API handed over in mid-response",
+    "api_handover": "the API handed the response over",
+    "effort_changed": "the effort changed",
     "refusal": "fallback after a safeguard refusal",
     "unknown": "the transcript gives no cause",
 }
@@ -42,13 +43,14 @@ _CAUSES = {
 @json_option
 @state_option
 def command(paths: tuple[str, ...], flags: PolicyFlags, since: str | None, as_json: bool, state: StateDir) -> None:
-    """By default it reads the client's own folder. Exits 3 if any went below, else 4 if a file is damaged."""
-    gc.disable()  # millions of short-lived entries would trigger it, and none is in a cycle
-    policy, moment = command_policy(flags, state), _moment(since) if since else None
-    sizes = find_transcripts(paths or list(filter(os.path.exists, [projects_folder()])), moment)
-    if not sizes:
+    """By default it reads the client's own folder. Exits 3 if any went below, else 4 if any is unverified."""
+    gc.disable()  # millions of short-lived objects would trigger it, and none is in a cycle
+    policy, moment = load_policy(flags), _moment(since) if since else None
+    found = find_sessions(paths or list(filter(os.path.exists, [projects_folder()])), moment)
+    if not found:
         tell(f"found no transcripts in {', '.join(paths) or projects_folder()}")
-    sessions = judge_sessions(_with_progress(read_transcripts(sizes, policy, moment), sum(sizes.values())), policy)
+    read = _with_progress(read_sessions(found, policy, moment), sum(files.size for files in found))
+    sessions = list(judge_sessions(read, policy))
     totals: Counter[str] = Counter()
     for session in sessions:
         totals.update(session.responses)
@@ -56,10 +58,7 @@ def command(paths: tuple[str, ...], flags: PolicyFlags, since: str | None, as_js
         print_json({"responses": dict(totals.most_common()), "sessions": msgspec.to_builtins(sessions)})
     else:
         click.echo("\n".join([*(line for each in sessions for line in _lines(each)), *_totals(sessions, totals)]))
-    verdicts = {session.verdict for session in sessions}
-    sys.exit(
-        REVIEW_EXIT[BELOW_FLOOR if BELOW_FLOOR in verdicts else UNVERIFIED if UNVERIFIED in verdicts else APPROVED]
-    )
+    sys.exit(REVIEW_EXIT[worst(Judgement(APPROVED), *(Judgement(each.verdict) for each in sessions)).verdict])
 
 
 def _moment(text: str) -> datetime:
@@ -72,24 +71,25 @@ def _moment(text: str) -> datetime:
         raise UsageError(f'--since: "{text}" is neither a duration like 7d nor a date like 2027-01-31.') from None
 
 
-def _with_progress(summaries: Iterator[Summary], total: int) -> list[Summary]:
+def _with_progress(sessions: Iterator[Session], total: int) -> list[Session]:
     if total < _LONG_WORK or not sys.stderr.isatty():
-        return list(summaries)
+        return list(sessions)
     done = []
     with click.progressbar(length=total, label="Reading transcripts", file=sys.stderr) as bar:
-        for summary in summaries:
-            done.append(summary)
-            bar.update(summary.size)
+        for session in sessions:
+            done.append(session)
+            bar.update(session.files.size)
     return done
 
 
 def _lines(session: SessionReport) -> list[str]:
     if session.verdict == APPROVED:
         return []
-    details = [f"in {os.path.basename(os.path.dirname(session.path))}"]
+    details = [session.path]
     details += [line for downgrade in session.downgrades[:_SHOWN] for line in _describe(downgrade)]
     if len(session.downgrades) > _SHOWN:
         details.append(f"and {len(session.downgrades) - _SHOWN} more: see --json")
+    details += session.findings
     details += [f"{os.path.basename(each['path'])}: {each['problem']}" for each in session.damage]
     return [
         f"{verdict_mark(session.verdict)}  {printable(session.session)}",
@@ -113,8 +113,13 @@ def _describe(downgrade: Downgrade) -> list[str]:
 
 def _totals(sessions: list[SessionReport], totals: Counter[str]) -> list[str]:
     below = sum(session.verdict == BELOW_FLOOR for session in sessions)
-    damaged = sum(len(session.damage) for session in sessions)
+    unverified = sum(session.verdict != APPROVED for session in sessions) - below
     lines = [f"{times:>9,}  {model}" for model, times in totals.most_common()]
-    ending = f"; {count(damaged, 'damaged file')}." if damaged else "."
+    ending = f"; {unverified} can't be verified." if unverified else "."
     summary = f"{below} of {count(len(sessions), 'session')} went below the floor{ending}"
-    return [*(["Responses  Model", *lines, ""] if lines else []), summary]
+    lines = ["Responses  Model", *lines, ""] if lines else []
+    if discarded := sum(session.discarded.total() for session in sessions):
+        lines.append(f"Rewound, and not counted: {count(discarded, 'response')}.")
+    if advisors := sorted({advisor for session in sessions for advisor in session.advisors}):
+        lines.append(f"Advisors, which are not judged: {printable(', '.join(advisors))}.")
+    return [*lines, summary]

@@ -7,11 +7,11 @@ import click
 from guard.base.text import printable
 from guard.cli.options import json_option, policy_options, state_option
 from guard.cli.terminal import labelled, print_json
-from guard.config.snapshot import command_policy
-from guard.config.sources import PolicyFlags
-from guard.policy.rules import Policy
-from guard.records.state import StateDir
-from guard.records.verdict import BELOW_FLOOR, REVIEW_EXIT
+from guard.config.sources import PolicyFlags, load_policy
+from guard.judge.verdict import BELOW_FLOOR, REVIEW_EXIT
+from guard.policy.remedies import remedy
+from guard.policy.rules import Maker, Policy
+from guard.policy.validation import refuse_unchecked_promises
 
 
 @click.command()
@@ -19,9 +19,10 @@ from guard.records.verdict import BELOW_FLOOR, REVIEW_EXIT
 @policy_options
 @json_option
 @state_option
-def command(names: tuple[str, ...], flags: PolicyFlags, as_json: bool, state: StateDir) -> None:
+def command(names: tuple[str, ...], flags: PolicyFlags, as_json: bool, **_: object) -> None:
     """Exits 3 if any is refused."""
-    policy = command_policy(flags, state)
+    policy = load_policy(flags)
+    refuse_unchecked_promises(policy)
     results = [_check(name, policy) for name in names]
     if as_json:
         print_json(results)
@@ -38,11 +39,11 @@ def command(names: tuple[str, ...], flags: PolicyFlags, as_json: bool, state: St
 
 def _check(name: str, policy: Policy) -> dict[str, object]:
     model, refusal = policy.model(name), policy.refusal(name)
-    reading = "" if policy.canonical(name) == name else f", read as {policy.canonical(name)},"
+    reading = "" if not model or model.canonical == name else f", read as {policy.canonical(name)},"
     return {
         "name": name,
         "family": model and model.family,
         "version": ".".join(map(str, model.version)) if model and model.version else None,
         "approved": not refusal,
-        "reason": refusal + policy.remedy(name) if refusal else f"{name}{reading} meets the policy",
+        "reason": refusal + remedy(policy, Maker(name)) if refusal else f"{name}{reading} meets the policy",
     }

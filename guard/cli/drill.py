@@ -4,6 +4,7 @@ import os
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -11,15 +12,15 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from guard.base.errors import UsageError
+from guard.base.errors import EvidenceError, UsageError
 from guard.base.text import printable
 from guard.cli.options import claude_option, policy_options, state_option
 from guard.cli.terminal import tell
-from guard.client.program import find_client, version_problem
+from guard.client.program import find_client, version_of
 from guard.config.sources import NoPolicyError, PolicyFlags, load_policy
 from guard.drill.scenes import SCENES, Result, perform
+from guard.judge.verdict import RUN_EXIT
 from guard.policy.rules import Policy
-from guard.records.verdict import RUN_EXIT
 
 _EXAMPLE_FLOOR = "claude-opus-5"
 
@@ -37,8 +38,10 @@ def command(flags: PolicyFlags, claude: str | None, keep: Path | None, **_: obje
     if keep:
         keep.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="drill-", ignore_cleanup_errors=True) as scratch:
-        if problem := version_problem([client], {"HOME": scratch, "PATH": os.environ.get("PATH", "")}):
-            raise UsageError(f"{client}: {problem}.")
+        try:
+            version_of(client, {"HOME": scratch, "PATH": os.environ.get("PATH", "")})
+        except EvidenceError as error:
+            raise UsageError(f"{client}: {error}.") from None
         root = Path(tempfile.mkdtemp(prefix="drill-", dir=keep) if keep else scratch)
         with Console(stderr=True).status("Staging runs on the real client"):
             results = _perform_all(client, root, policy)
@@ -61,8 +64,7 @@ def _policy(flags: PolicyFlags) -> Policy:
         return load_policy(flags)
     except NoPolicyError:
         tell(f"there is no policy here, so the drill uses --floor {_EXAMPLE_FLOOR}")
-        flags.floor = [_EXAMPLE_FLOOR]
-        return load_policy(flags)
+        return load_policy(replace(flags, floor=[_EXAMPLE_FLOOR]))
 
 
 def _perform_all(client: str, root: Path, policy: Policy) -> dict[str, tuple[Result, Result]]:

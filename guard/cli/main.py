@@ -3,6 +3,8 @@
 import gc
 import importlib
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import click
 
@@ -12,8 +14,11 @@ from guard.cli.terminal import tell
 
 # A command's module is imported only when it is called, so each pays for its own libraries alone.
 COMMANDS = {
-    "run": "Guard one `claude -p` command from start to finish.",
-    "verify": "Check that artifacts were made by approved models.",
+    "run": "Guard a `claude -p` command, or a whole script, from start to finish.",
+    "verify": "Check that artifacts, or the lines of a diff, were made by approved models.",
+    "blame": "Show which model wrote each line of a file.",
+    "attest": "Sign approved artifacts and records.",
+    "runs": "List runs with their verdicts.",
     "show": "Show what happened in a run.",
     "audit": "Find sessions in existing transcripts that went below a floor.",
     "check": "Say whether model names meet the policy.",
@@ -48,11 +53,17 @@ def group() -> None:
     """Keep unattended Claude Code runs from filing the work of a weaker model."""
 
 
-def main() -> None:
+@contextmanager
+def errors_as_exits() -> Iterator[None]:
     try:
-        group(prog_name="model-floor")
+        yield
     except (GuardError, OSError) as error:
         tell(describe(error))
         sys.exit(4 if isinstance(error, EvidenceError) else 2)
     finally:
         gc.freeze()  # spares the interpreter a search for cycles on its way out
+
+
+def main() -> None:
+    with errors_as_exits():
+        group(prog_name="model-floor")

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import textwrap
 
@@ -28,6 +29,14 @@ def print_json(value: object) -> None:
 
 def verdict_mark(verdict: str) -> str:
     return click.style(printable(verdict), _VERDICT_COLOURS.get(verdict, "yellow"))
+
+
+def markdown_code(text: str) -> str:
+    """Names come from gateways and MCP servers, so markup in them must stay text. Safe in a table's cell too."""
+    shown = printable(text)
+    if re.fullmatch(r"[\w .,:;/()'$=-]+", shown):
+        return f"`{shown}`"
+    return "<code>" + re.sub(r"[^a-zA-Z0-9 ,.-]", lambda match: f"&#{ord(match[0])};", shown) + "</code>"
 
 
 def labelled(label: str, width: int, rows: list[str], colour: str | None = None, hang: int = 0) -> str:

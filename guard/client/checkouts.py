@@ -1,8 +1,7 @@
 """Git checkouts, as the client finds them: by the files alone, without running git."""
 
-from __future__ import annotations
-
 import os
+from typing import Self
 
 from guard.base.files import read_bytes
 
@@ -26,7 +25,7 @@ class Checkout:
                 self.main = repository.removesuffix("/.git")
 
     @classmethod
-    def around(cls, folder: str) -> Checkout | None:
+    def around(cls, folder: str) -> Self | None:
         top = os.path.realpath(folder)
         while not os.path.exists(top + "/.git"):
             if top == "/":

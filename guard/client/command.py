@@ -7,8 +7,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-from guard.base.errors import UsageError
-
 
 def _flags(names: str) -> frozenset[str]:
     return frozenset("--" + name for name in names.split())
@@ -26,13 +24,17 @@ _MANY_VALUES = _flags("add-dir allowedTools allowed-tools disallowedTools disall
 # Their value is free text, so it may start with a dash.
 _ANY_VALUE = _flags("system-prompt append-system-prompt name")
 
-_NO_HOOKS, _NO_TRANSCRIPT, _ELSEWHERE = "turns hooks off", "turns the transcript off", "runs the agent out of reach"
 DISARMING_FLAGS = {
-    "--bare": _NO_HOOKS,
-    "--safe-mode": _NO_HOOKS,
-    "--no-session-persistence": _NO_TRANSCRIPT,
-    **dict.fromkeys(("--bg", "--background", "--cloud", "--environment"), _ELSEWHERE),
+    "--bare": "turns hooks off",
+    "--safe-mode": "turns hooks off",
+    "--no-session-persistence": "turns the transcript off",
 }
+REMOTE_FLAGS = ("--bg", "--background", "--cloud", "--environment")
+
+_SUBCOMMANDS = re.compile(
+    "accept-program|agents|auth|auto-mode|doctor|gateway|import|install|logs|mcp|plugins?|purge|setup-token|update|upgrade"
+)
+_CLIENT_NAME = re.compile(r"claude(-code)?([-@]v?[\d.]+)?(\.exe)?")
 
 
 @dataclass(frozen=True)
@@ -44,30 +46,35 @@ class Argument:
 
 @dataclass(frozen=True)
 class Command:
-    launcher: tuple[str, ...]  # the client, and whatever wraps it: `timeout 1h claude`
+    program: str
     arguments: tuple[Argument, ...]
 
     @classmethod
-    def of_client(cls, words: Sequence[str]) -> Self:
-        length = _launcher_length(words)
-        return cls(tuple(words[:length]), tuple(_arguments(list(words[length:]))))
-
-    @classmethod
     def parse(cls, words: Sequence[str]) -> Self:
-        """A command for `run`. Anything else would be started for real by the probe."""
-        command = cls.of_client(words)
-        if not command.has("--print"):
-            raise UsageError("give the client's own command, with -p, after the two dashes: -- claude -p PROMPT")
-        return command
+        return cls(words[0], tuple(_arguments(list(words[1:]))))
 
     @property
     def words(self) -> list[str]:
-        return [*self.launcher, *(word for argument in self.arguments for word in argument.words)]
+        return [self.program, *(word for argument in self.arguments for word in argument.words)]
 
     @property
-    def variables(self) -> dict[str, str]:
-        """Those that the wrapper sets, as in `env NAME=VALUE claude`."""
-        return {match[1]: match[2] for word in self.launcher if (match := re.match(r"(\w+)=(.*)", word))}
+    def prompt(self) -> str:
+        return next((argument.value or "" for argument in self.arguments if argument.flag is None), "")
+
+    @property
+    def streams_input(self) -> bool:
+        return self.value("--input-format") == "stream-json"
+
+    @property
+    def is_headless(self) -> bool:
+        """The Agent SDKs give no -p."""
+        return self.has("--print") or self.streams_input
+
+    @property
+    def starts_no_conversation(self) -> bool:
+        """It asks for the version, for help, or for a subcommand like `plugin`."""
+        asks = any(map(self.has, ("--version", "-v", "--help", "-h")))
+        return asks or (not self.is_headless and bool(_SUBCOMMANDS.fullmatch(self.prompt)))
 
     def has(self, flag: str) -> bool:
         return any(argument.flag == flag for argument in self.arguments)
@@ -94,17 +101,15 @@ class Command:
         return replace(self, arguments=(Argument(None, prompt, (prompt,)), *self.without(None).arguments))
 
 
-def _launcher_length(words: Sequence[str]) -> int:
-    before_print = next((index for index, word in enumerate(words) if word in ("-p", "--print")), len(words))
-    candidates = [
-        index
-        for index, word in enumerate(words[:before_print])
-        if re.fullmatch(r"claude[\w.@-]*", os.path.basename(word)) and "=" not in word
-        if index == 0 or words[index - 1] not in ("-u", "--model", "--fallback-model")
-    ]
-    # Not a wrapper's own argument, as in `flock claude.lock claude`. The client may be on another PATH than ours.
-    runnable = (index for index in candidates if shutil.which(words[index]))
-    return next(runnable, candidates[-1] if candidates else 0) + 1
+def client_position(words: Sequence[str]) -> int | None:
+    """Where a command names the client: first, or after a wrapper like `timeout 1h`. None for a script."""
+    for index, word in enumerate(words):
+        is_client = _CLIENT_NAME.fullmatch(os.path.basename(word)) or "/claude/versions/" in word
+        if is_client and (index == 0 or (shutil.which(word) and Command.parse(words[index:]).is_headless)):
+            # Not a wrapper's own argument, as in `sudo -u claude claude`.
+            is_named_again = index and client_position(words[index + 1 : index + 2]) == 0
+            return index + bool(is_named_again)
+    return None
 
 
 def _arguments(words: list[str]) -> list[Argument]:
@@ -113,8 +118,8 @@ def _arguments(words: list[str]) -> list[Argument]:
         word = words.pop(0)
         if word == "--":
             return [*arguments, Argument(None, " ".join(words), (word, *words))]
-        if word in ("-pc", "-cp"):
-            words[:0] = ["-p", "-c"]
+        if re.fullmatch(r"-[pc]+[pcrwnd]", word):  # short flags together
+            words[:0] = [f"-{letter}" for letter in word[1:]]
             continue
         if not word.startswith("-"):
             arguments.append(Argument(None, word, (word,)))

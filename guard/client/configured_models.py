@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from guard.client.definitions import definitions
+from guard.client.folders import config_folder
 from guard.client.settings import Settings, table
 from guard.policy.names import RANK
 
@@ -31,11 +32,13 @@ def in_settings(settings: Settings, file: str) -> Iterator[Choice]:
     fallbacks = settings.get("fallbackModel") or []
     for model in fallbacks if isinstance(fallbacks, list) else str(fallbacks).split(","):
         yield Choice(f'"fallbackModel" in {file}', str(model).strip(), is_fallback=True)
+    for name, model in table(settings, "modelOverrides").items():
+        yield Choice(f'"modelOverrides" in {file}', str(model), alias=name)
     yield from in_variables(table(settings, "env"), f" in {file}")
 
 
 def in_frontmatter(project: str) -> Iterator[Choice]:
-    for each in definitions(project):
+    for each in definitions(project, config_folder()):
         if model := each.field("model"):
             agent = (each.field("name") or each.path.stem) if each.kind == "agents" else None
             yield Choice(str(each.path).removeprefix(project + "/"), model, agent)

@@ -1,16 +1,14 @@
 """Where the client keeps its transcripts."""
 
-from __future__ import annotations
-
 import os
+from collections.abc import Mapping
 
-from guard.base.codec import object_in
+from guard.base.codec import object_in, text_of
 from guard.base.files import read_bytes
-from guard.client.transcript import text_of
 
 
-def config_folder() -> str:
-    return os.environ.get("CLAUDE_CONFIG_DIR") or os.path.expanduser("~/.claude")
+def config_folder(environment: Mapping[str, str] = os.environ) -> str:
+    return environment.get("CLAUDE_CONFIG_DIR") or (environment.get("HOME") or os.path.expanduser("~")) + "/.claude"
 
 
 def projects_folder() -> str:

@@ -4,7 +4,8 @@ import json
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,26 +18,34 @@ Handler = dict[str, Any]
 
 SCOPES = ("user", "project", "local", "managed")  # weakest first
 REPOSITORY = "repository"  # the local file of a repository's main checkout, seen from a subfolder or a worktree
+MANAGED_FOLDER = Path("/Library/Application Support/ClaudeCode" if sys.platform == "darwin" else "/etc/claude-code")
+HOOK_MARK = ": model-floor hook;"  # does nothing in a shell, and tells our entries from the user's
+
+_HANDLER_KEYS = {"command": "command", "prompt": "prompt", "agent": "prompt", "http": "url", "mcp_tool": "tool"}
 
 
-def settings_path(scope: str, project: str) -> Path:
-    managed = "/Library/Application Support/ClaudeCode" if sys.platform == "darwin" else "/etc/claude-code"
+def settings_path(scope: str, project: str, config: str | None = None) -> Path:
     return {
-        "user": Path(config_folder(), "settings.json"),
+        "user": Path(config or config_folder(), "settings.json"),
         "project": Path(project, ".claude/settings.json"),
         "local": Path(project, ".claude/settings.local.json"),
-        "managed": Path(managed, "managed-settings.json"),
+        "managed": MANAGED_FOLDER / "managed-settings.json",
     }[scope]
 
 
-def settings_paths(project: str) -> dict[str, Path]:
+def settings_paths(project: str, config: str | None = None) -> dict[str, Path]:
     """The files that a session in this folder reads, weakest first."""
-    paths = {scope: settings_path(scope, project) for scope in SCOPES}
+    paths = {scope: settings_path(scope, project, config) for scope in SCOPES}
     checkout = Checkout.around(project)
     if checkout and checkout.main not in (os.path.realpath(project), os.path.realpath(Path.home())):
         paths |= {REPOSITORY: settings_path("local", checkout.main)}
         paths["managed"] = paths.pop("managed")
     return paths
+
+
+def managed_paths() -> list[Path]:
+    """Weakest first."""
+    return [settings_path("managed", ""), *sorted(MANAGED_FOLDER.glob("managed-settings.d/[!.]*.json"))]
 
 
 def parse_settings(content: bytes, origin: object) -> Settings:
@@ -55,16 +64,17 @@ def read_settings(path: Path) -> Settings:
     return parse_settings(path.read_bytes(), path) if path.exists() else {}
 
 
-def readable_settings(project: str, sources: str | None) -> list[Settings]:
-    """Weakest first. `sources` is --setting-sources. The client skips a file that it can't parse, and so does this."""
+def readable(paths: Iterable[Path]) -> list[Settings]:
+    """The client skips a file that it can't parse, and so does this."""
     found = []
-    for scope, path in settings_paths(project).items():
-        try:
-            if sources is None or scope == "managed" or ("local" if scope == REPOSITORY else scope) in sources:
-                found.append(read_settings(path))
-        except (UsageError, OSError):
-            continue
+    for path in paths:
+        with suppress(UsageError, OSError):
+            found.append(read_settings(path))
     return found
+
+
+def variables_in(layers: Iterable[Settings]) -> dict[str, str]:
+    return {name: str(value) for layer in layers for name, value in table(layer, "env").items()}
 
 
 def table(settings: Settings, key: str) -> dict[str, Any]:
@@ -78,6 +88,35 @@ def handlers(settings: Settings) -> Iterator[tuple[str, Handler]]:
         for group in groups if isinstance(groups, list) else []:
             if isinstance(group, dict) and isinstance(group.get("hooks"), list):
                 yield from ((event, member) for member in group["hooks"] if isinstance(member, dict))
+
+
+def malformed_hook(settings: Settings) -> str | None:
+    """What is wrong with the shape of a hook entry, for which the client would drop the others too."""
+    for event, groups in table(settings, "hooks").items():
+        if not isinstance(groups, list):
+            return f'"{event}" under "hooks" must be a list'
+        for group in groups:
+            if not isinstance(group, dict) or not isinstance(group.get("hooks"), list):
+                return f'each entry of "{event}" must be an object with a list under "hooks"'
+            if not isinstance(group.get("matcher", ""), str):
+                return f'a "matcher" under "{event}" must be text'
+            if problem := next(filter(None, map(_malformed_handler, group["hooks"])), None):
+                return f'a hook under "{event}" {problem}'
+    return None
+
+
+def _malformed_handler(handler: object) -> str | None:
+    if not isinstance(handler, dict) or not isinstance(kind := handler.get("type"), str) or kind not in _HANDLER_KEYS:
+        return f'must have a "type", one of {", ".join(_HANDLER_KEYS)}'
+    if not isinstance(handler.get(_HANDLER_KEYS[kind]), str):
+        return f'must have text under "{_HANDLER_KEYS[kind]}"'
+    timeout = handler.get("timeout", 1)
+    return None if type(timeout) in (int, float) and timeout > 0 else 'must have a number above 0 as its "timeout"'
+
+
+def is_ours(handler: Handler) -> bool:
+    words = [handler.get("command"), *(handler["args"] if isinstance(handler.get("args"), list) else ())]
+    return any(isinstance(word, str) and word.startswith(HOOK_MARK) for word in words)
 
 
 def map_handlers(settings: Settings, change: Callable[[Handler], Handler | None]) -> Settings:

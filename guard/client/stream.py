@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from guard.base.codec import dumps
-from guard.client.transcript import SYNTHETIC, text_of
+from guard.base.codec import dumps, text_of
+from guard.client.transcript import SYNTHETIC
 
 Message = dict[str, Any]
 

@@ -1,8 +1,8 @@
 """What the client's tools can do."""
 
-from __future__ import annotations
-
 import os
+
+from guard.base.codec import text_of
 
 # They change nothing outside the conversation, so the gate skips them. Any other name is gated.
 READ_ONLY = (
@@ -38,8 +38,21 @@ _PATH_KEYS = ("file_path", "notebook_path")
 
 
 def has_effects(tool: str) -> bool:
-    only_delegates = tool in DELEGATING and tool != "Skill"  # a skill's file may hold shell lines
+    # A skill's file may hold shell lines, and a message may go to another session.
+    only_delegates = tool in DELEGATING and tool not in ("Skill", "SendMessage")
     return tool not in READ_ONLY and not only_delegates and tool not in BOOKKEEPING
+
+
+def argument(arguments: object, key: str) -> str | None:
+    return text_of(arguments, key) if isinstance(arguments, dict) else None
+
+
+def runs_in_background(tool: str, arguments: object) -> bool:
+    return tool == "Monitor" or (isinstance(arguments, dict) and arguments.get("run_in_background") is True)
+
+
+def runs_out_of_reach(tool: str, arguments: object) -> bool:
+    return tool in AGENT_TOOLS and argument(arguments, "isolation") == "remote"
 
 
 def target_of(tool: str, arguments: object) -> str | None:

@@ -1,173 +1,179 @@
-"""The one reader of transcript entries, for the gate, the seal and the audit."""
+"""From a transcript's lines to events: the one reader, for a run in progress and for the audit."""
 
-from __future__ import annotations
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
 
+from msgspec import Raw
+
+from guard.base.codec import dumps, loads, text_of
 from guard.base.errors import EvidenceError
+from guard.client.lines import Line, Outcome, decode_line
+from guard.judge import events
+from guard.judge.events import REFUSAL, Event, Position
+from guard.policy.names import NO_EFFORT
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-Entry = dict[str, "Any"]
-
-LONGEST_LINE = 128 << 20
 WRITE_LAG = 0.15  # seconds; the client writes its transcript every 100 ms
 SYNTHETIC = "<synthetic>"  # the client's own text, not a model's
-REFUSAL = "refusal"
-HANDOVER = "api_handover"
-_DAMAGED = "a line of the transcript is damaged"
+DAMAGED = "a line of the transcript is damaged"
+NAMELESS = "a response does not say which model served it. Have the gateway return `model`"
 
+_FINISHED_TASK = re.compile(rb"<task-notification>.*?<tool-use-id>([^<]+)</tool-use-id>.*?<status>")
 
-class Listener:
-    """Receives what a transcript shows, in order."""
-
-    def response(self, entry: Entry, response_id: str, model: str, handed_over_by: str | None) -> None:
-        """A model began to serve a response. After a handover, one response has two."""
-
-    def call(self, entry: Entry, call_id: str, tool: str, arguments: object, model: str) -> None:
-        """A tool call, with the model that produced it."""
-
-    def text(self, text: str, ends_turn: bool) -> None:
-        """A block of text in a response, or the client's own in place of one."""
-
-    def denied(self, call_id: str) -> None:
-        """A permission rule, a hook or a person kept a call from running. Its result follows."""
-
-    def result(self, call_id: str, error: str | None) -> None:
-        """A call has ended, well or not."""
-
-    def prompt(self) -> None:
-        """A user line that holds no result."""
-
-    def agent_model(self, model: str, agent_id: str | None) -> None:
-        """The model that a subagent was started on. With no ID, it is this transcript's own."""
-
-    def command_model(self, model: str) -> None:
-        """The model that a command's or skill's file names."""
-
-    def fallback(self, before: str | None, after: str, cause: str) -> None:
-        """The client says that it fell back, and why."""
-
-    def client_error(self, message: str) -> None:
-        """The client's own message about a failed request."""
+_new = tuple.__new__  # twice as fast as a named tuple's own constructor
 
 
 class Reader:
-    """Its attributes are plain values, so that the gate can put it aside between calls."""
+    """For one conversation, line after line."""
 
     def __init__(self) -> None:
-        self.current: tuple[str, str] | None = None  # the ID and model of the response being read
-        self.models: list[str] = []  # all that have served it
-        self.serving = ""
+        self.current: tuple[str, str] | None = None  # the ID and first model of the response being read
+        self._models: list[str] = []  # all that have served it
+        self._effort: str | int | None = None
 
-    def read(self, entry: Entry | None, listener: Listener) -> None:
+    def events(self, line: Line | None) -> Iterator[Event]:
         """Raises EvidenceError for None, which is a line that could not be decoded, and for a broken response."""
-        if entry is None:
-            raise EvidenceError(_DAMAGED)
-        try:
-            kind = entry.get("type")
-            if kind == "assistant":
-                self._assistant(entry, listener)
-            elif kind == "user":
-                _user(entry, listener)
-            elif kind == "system":
-                _system(entry, listener)
-            elif kind == "attachment":
-                _attachment(entry.get("attachment"), listener)
-        except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
-            raise EvidenceError(_DAMAGED) from None
+        if line is None:
+            raise EvidenceError(DAMAGED)
+        return self._assistant(line) if line.type == "assistant" else _OTHER_KINDS.get(line.type, _nothing)(line)
 
-    def _assistant(self, entry: Entry, listener: Listener) -> None:
-        message = entry["message"]
-        model, blocks = _name(message["model"]), message.get("content") or []
-        if isinstance(blocks, str):
-            blocks = [{"type": "text", "text": blocks}]
-        if model == SYNTHETIC:
-            for block in blocks:
-                if block.get("type") == "text":
-                    listener.text(block.get("text", ""), True)
-                    if entry.get("isApiErrorMessage"):
-                        listener.client_error(block.get("text", ""))
+    def _assistant(self, line: Line) -> Iterator[Event]:
+        message = line.message
+        if not message or not message.model:
+            raise EvidenceError(NAMELESS if message and message.content else DAMAGED)
+        if message.model == SYNTHETIC:
+            yield from _synthetic(line)
             return
-        response_id = str(message.get("id") or entry["uuid"])
-        if self.current != (response_id, model):
-            self.current, self.models, self.serving = (response_id, model), [model], model
-            listener.response(entry, response_id, model, None)
+        blocks, model = line.blocks, message.model
+        current = _required(message.id or line.uuid), model
+        position = _new(Position, (line.uuid, line.parent_uuid))
+        if self.current != current or self._effort != line.effort:  # some gateways give every response the same ID
+            self.current, self._models, self._effort = current, [model], line.effort
+            # After a handover before any output, `model` already names the second model.
+            handed_over = blocks and blocks[0].type == "fallback" and _model_of(blocks[0].after) == model
+            yield _response(line, current[0], model, _model_of(blocks[0].before) if handed_over else None, position)
         for block in blocks:
-            kind = block.get("type")
-            if kind == "tool_use":
-                listener.call(entry, _name(block["id"]), _name(block["name"]), block.get("input"), self.serving)
-            elif kind == "text":
-                listener.text(block.get("text", ""), message.get("stop_reason") != "tool_use")
-            elif kind == "fallback":  # `message.model` goes on naming the first model
-                self.serving = _name(block["to"]["model"])
-                self._hand_over(entry, response_id, self.serving, listener)
-        for iteration in (message.get("usage") or {}).get("iterations") or ():
-            if iteration.get("type") == "fallback_message" and iteration.get("model"):
-                self._hand_over(entry, response_id, _name(iteration["model"]), listener)
+            if block.type == "tool_use":
+                yield events.Call(_required(block.id), _required(block.name), block.input, position)
+            elif block.type == "text":
+                yield events.Text(block.text, message.stop_reason != "tool_use")
+            elif block.type == "fallback":  # `model` goes on naming the first
+                yield from self._hand_over(line, current[0], _required(_model_of(block.after)), position)
+        for iteration in (message.usage and message.usage.iterations) or ():
+            if iteration.type == "fallback_message" and iteration.model:
+                yield from self._hand_over(line, current[0], _required(iteration.model), position)
+            elif iteration.type == "advisor_message" and iteration.model:
+                yield events.Advice(str(iteration.model))
 
-    def _hand_over(self, entry: Entry, response_id: str, model: str, listener: Listener) -> None:
-        if model not in self.models:
-            self.models.append(model)
-            listener.response(entry, response_id, model, self.models[-2])
-
-
-def text_of(entry: Entry, key: str) -> str | None:
-    value = entry.get(key)
-    return value if isinstance(value, str) and value else None
+    def _hand_over(self, line: Line, response_id: str, model: str, position: Position) -> Iterator[Event]:
+        if model not in self._models:
+            self._models.append(model)
+            yield _response(line, response_id, model, self._models[-2], position)
 
 
-def is_prompt(entry: Entry) -> bool:
-    """Whether a person or a host began a turn here. Meta lines are the client's own additions to a turn."""
-    if entry.get("type") != "user" or entry.get("isMeta") or entry.get("isCompactSummary"):
-        return False
-    return not _results(entry)
+def _response(line: Line, name: str, model: str, handed_over_by: str | None, position: Position) -> events.Response:
+    effort = str(line.effort or NO_EFFORT)
+    return events.Response(name, model, effort, line.requested_model, handed_over_by, line.timestamp or "", position)
 
 
-def _system(entry: Entry, listener: Listener) -> None:
-    subtype = str(entry.get("subtype")).removeprefix("model_").removesuffix("_fallback")
-    if after := text_of(entry, "fallbackModel"):
-        cause = REFUSAL if subtype == REFUSAL else str(entry.get("trigger") or subtype)
-        listener.fallback(text_of(entry, "originalModel"), after, cause[:64])
+def _synthetic(line: Line) -> Iterator[Event]:
+    for block in line.blocks:
+        if block.type == "text":
+            yield events.Text(block.text, True)
+            if line.is_api_error_message:
+                yield events.ClientError(str(_value(block.text)))
 
 
-def _attachment(attachment: object, listener: Listener) -> None:
-    match attachment:
-        case {"type": "model", "identity": {"modelId": str(model)}}:  # not on 2.1.251
-            listener.agent_model(model, None)
-        case {"type": "command_permissions", "model": str(model)}:
-            listener.command_model(model)
-
-
-def _user(entry: Entry, listener: Listener) -> None:
-    results = _results(entry)
-    match entry.get("toolUseResult"):
-        case {"agentId": str(agent_id), "resolvedModel": str(model)}:
-            listener.agent_model(model, agent_id)
-        case str(message) if len(results) == 1 and _never_ran(str(entry.get("toolDenialKind")), message):
-            listener.denied(str(results[0].get("tool_use_id")))
+def _user(line: Line) -> Iterator[Event]:
+    results = [block for block in line.blocks if block.type == "tool_result"]
+    outcome = line.tool_use_result
+    details = outcome if isinstance(outcome, Outcome) else Outcome()
+    if isinstance(details.agent_id, str):
+        model = details.resolved_model
+        yield events.AgentModel(model if isinstance(model, str) else None, details.agent_id)
+    denied = len(results) == 1 and isinstance(outcome, str) and _never_ran(line.tool_denial_kind or "", outcome)
     for block in results:
-        listener.result(str(block.get("tool_use_id")), str(block.get("content")) if block.get("is_error") else None)
+        error = str(_value(block.content)) if block.is_error else None
+        goes_on = bool(details.background_task_id)
+        yield events.CallEnded(str(block.tool_use_id or ""), error, denied, goes_on, line.timestamp or "")
     if not results:
-        listener.prompt()
+        yield events.Prompt(line.timestamp or "")
 
 
 def _never_ran(denial: str, message: str) -> bool:
     """The kind alone won't do: a call that is interrupted, or that a plugin rejects once it has run, has one too."""
     if denial == "permission-rule":
-        return message.startswith(("Error: Permission to ", "Error: PreToolUse:"))
+        return message.startswith(("Error: Permission to ", "Error: PreToolUse:", "Error: model-floor: "))
     return (denial == "user-rejected" or denial.startswith("automode-")) and message.startswith("Error: ")
 
 
-def _results(entry: Entry) -> list[Entry]:
-    message = entry.get("message")
-    blocks = message.get("content") if isinstance(message, dict) else None
-    if not isinstance(blocks, list):
-        return []
-    return [block for block in blocks if isinstance(block, dict) and block.get("type") == "tool_result"]
+def _system(line: Line) -> Iterator[Event]:
+    if line.fallback_model:
+        subtype = str(line.subtype).removeprefix("model_").removesuffix("_fallback")
+        cause = REFUSAL if subtype == REFUSAL else line.trigger or subtype
+        yield events.Fallback(line.original_model, line.fallback_model, cause[:64])
 
 
-def _name(value: object) -> str:
-    if not isinstance(value, str) or not value:
-        raise ValueError("not a name")
-    return value
+def _attachment(line: Line) -> Iterator[Event]:
+    match _value(line.attachment):
+        case {"type": "model", "identity": {"modelId": str(model)}}:  # not on 2.1.251
+            yield events.AgentModel(model, None)
+        case {"type": "command_permissions", "model": str(model)}:
+            yield events.CommandModel(model)
+        case {"type": "hook_stopped_continuation"}:
+            yield events.TurnStopped()
+
+
+def _queued(line: Line) -> Iterator[Event]:
+    if finished := _FINISHED_TASK.search(bytes(line.content)[:2000]):
+        yield events.BackgroundEnded(finished[1].decode(errors="replace"), line.timestamp or "")
+
+
+def _nothing(_: Line) -> Iterator[Event]:
+    return iter(())
+
+
+_OTHER_KINDS: dict[str | None, Callable[[Line], Iterator[Event]]] = {
+    "user": _user,
+    "system": _system,
+    "attachment": _attachment,
+    "queue-operation": _queued,
+}
+
+
+def _model_of(side: object) -> str | None:
+    return text_of(side, "model") if isinstance(side, dict) else None
+
+
+def _required(name: object) -> str:
+    if not name or not isinstance(name, str):
+        raise EvidenceError(DAMAGED)
+    return name
+
+
+def _value(raw: Raw) -> Any:
+    try:
+        return loads(str(raw, errors="replace").encode())
+    except ValueError:
+        raise EvidenceError(DAMAGED) from None
+
+
+def subagent_line(line: Line) -> tuple[str, Line | None] | None:
+    """Older clients copy a subagent's lines into its parent's `progress` lines. Returns its ID and the copy."""
+    match _value(line.data):
+        case {"type": "agent_progress", "message": dict(copy)} as data:
+            return text_of(data, "agentId") or line.parent_call or "", decode_line(dumps(copy).encode())
+    return None
+
+
+def arguments_of(call: events.Call) -> dict[str, Any]:
+    arguments = _value(call.arguments) if isinstance(call.arguments, Raw) else call.arguments
+    return arguments if isinstance(arguments, dict) else {}
+
+
+def is_plain_result(line: Line) -> bool:
+    """Whether it says no more than that a call went well."""
+    outcome, content = line.tool_use_result, line.message and line.message.content
+    if type(content) is not list or len(content) != 1 or (type(outcome) is Outcome and outcome.agent_id):
+        return False
+    return content[0].type == "tool_result" and not content[0].is_error

@@ -1,10 +1,6 @@
 """The client's environment variables that bear on the guard."""
 
-from __future__ import annotations
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Mapping
+from collections.abc import Mapping
 
 DISARMING_VARIABLES = {
     "CLAUDE_CODE_SIMPLE": "turns hooks off",
@@ -13,10 +9,13 @@ DISARMING_VARIABLES = {
 }
 
 
+def is_on(value: object) -> bool:
+    """By the client's reading."""
+    return str(value).strip().lower() in ("1", "true", "yes", "on")
+
+
 def disarming_variables(environment: Mapping[str, object]) -> list[str]:
-    """Those that are on, by the client's reading of a value."""
-    truthy = ("1", "true", "yes", "on")
-    return [name for name in DISARMING_VARIABLES if str(environment.get(name, "")).strip().lower() in truthy]
+    return [name for name in DISARMING_VARIABLES if is_on(environment.get(name))]
 
 
 def resolve_alias(model: str, environment: Mapping[str, object]) -> str:

@@ -9,8 +9,10 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic_settings import BaseSettings, NoDecode, PydanticBaseSettingsSource, SettingsConfigDict
 
+from guard.base.clock import DAY
 from guard.base.errors import UsageError
 from guard.config.durations import seconds
+from guard.policy.rules import AgentRule
 from guard.policy.validation import PolicyError
 
 
@@ -18,7 +20,8 @@ def _listed(value: object) -> object:
     """One name, several with commas between, or the JSON list that a variable may hold."""
     if not isinstance(value, str):
         return value
-    return json.loads(value) if re.match(r'\s*\[\s*["\]]', value) else value.split(",")
+    is_json = re.match(r'\s*\[\s*["\]]', value)
+    return json.loads(value) if is_json else re.split(r",(?![^{}]*\})", value)  # not the commas of {a,b}
 
 
 def _paths(value: object) -> object:
@@ -31,9 +34,13 @@ def _duration(value: object) -> float:
     return seconds(str(value))
 
 
+def _wait(value: object) -> float:
+    return 0 if re.fullmatch(r"0+ ?[a-z]*", str(value)) else _duration(value)
+
+
 def _amount(value: object) -> object:
     if isinstance(value, bool):  # pydantic would take it for 1 or 0
-        raise ValueError("write an amount like 0.50, or leave the key out for no limit")
+        raise ValueError("write an amount as a number, or leave the key out")
     return value
 
 
@@ -47,6 +54,7 @@ class Agent(BaseModel):
     model_config = ConfigDict(extra="forbid")
     floor: Annotated[Names, Field(min_length=1)]
     tools: Names = []
+    effort: Word | None = None
 
 
 class Cost(BaseModel):
@@ -67,6 +75,14 @@ class Settings(BaseSettings):
     pipeline: Name | None = None
     artifacts: Names = []
     mode: Word | None = None
+    effort: Word | None = None
+    git: bool | None = None
+    commit: bool | None = None
+    witness: Word | None = None
+    trust_gateway: bool | None = None
+    retries: Annotated[int, Field(ge=0, le=100), BeforeValidator(_amount)] | None = None
+    retry_wait: Annotated[float, Field(le=DAY), BeforeValidator(_wait)] | None = None
+    notify: Name | None = None
     expect_every: Duration | None = None
     gate_deadline: Duration | None = None
     keep: Duration | None = None
@@ -97,10 +113,7 @@ def parse_settings(content: bytes, path: str | None, variables: list[str]) -> di
         if meant := _near_miss(name.lower().removeprefix("model_floor_").partition("__")[0]):
             raise UsageError(f"{name} is not a setting. Did you mean MODEL_FLOOR_{meant.upper()}?")
     table = _read_toml(content, path)
-    for key in table:
-        # Checked here, as pydantic-settings takes a key like `_env_file` for an option of its own.
-        if key not in Settings.model_fields:
-            raise PolicyError(key, _unknown_key(key))
+    _check_keys(table)
     if "artifacts" in table:
         table["artifacts"] = _paths(table["artifacts"])
     try:
@@ -114,7 +127,20 @@ def parse_settings(content: bytes, path: str | None, variables: list[str]) -> di
     except ValueError as error:
         raise UsageError(f"a MODEL_FLOOR_* variable that holds a table must be JSON: {error}") from None
     cost: dict[str, Any] = values.pop("cost")
-    return values | cost
+    return values | cost | {"agents": {name: AgentRule(**rule) for name, rule in values["agents"].items()}}
+
+
+def _check_keys(table: dict[str, Any]) -> None:
+    for key in table:
+        # Checked here, as pydantic-settings takes a key like `_env_file` for an option of its own.
+        if key not in Settings.model_fields:
+            raise PolicyError(key, _unknown_key(key))
+    # TOML puts a setting that is typed below a table into that table, where it would pass for a name.
+    for name in ("agents", "names"):
+        for key, value in table[name].items() if isinstance(table.get(name), dict) else ():
+            if key.lower() in Settings.model_fields and not isinstance(value, dict):
+                agent = f' For an agent of that name, write {key} = {{ floor = "..." }}.' if name == "agents" else ""
+                raise PolicyError(f"{name}.{key}", _unknown_key(key.lower()) + agent)
 
 
 def _near_miss(key: str) -> str | None:

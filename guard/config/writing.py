@@ -1,19 +1,27 @@
 """A policy's rules as a policy file."""
 
 import json
+from dataclasses import asdict
 
 from guard.policy.rules import Policy
 
+_KEYS = ("floor", "allow", "deny", "effort", "mode", "pipeline", "witness", "trust_gateway", "names", "agents")
+
 
 def as_toml(policy: Policy) -> str:
-    """Without the artifacts, which belong to a folder."""
-    rules = {key: getattr(policy, key) for key in ("floor", "allow", "deny", "mode", "pipeline", "names", "agents")}
-    cost = {"max_switch_usd": policy.max_switch_usd, "over_limit": policy.over_limit}
-    rules["cost"] = {key: value for key, value in cost.items() if value is not None}
-    return "".join(f"{key} = {_value(value)}\n" for key, value in rules.items())
+    """Without what belongs to one job: its artifacts, retries and notifications."""
+    values = asdict(policy)
+    rules = {key: values[key] for key in _KEYS} | {
+        "cost": {key: values[key] for key in ("max_switch_usd", "over_limit")}
+    }
+    return "\n".join(_entries(rules)) + "\n"
+
+
+def _entries(table: dict[str, object]) -> list[str]:
+    return [f"{_value(key)} = {_value(value)}" for key, value in table.items() if value is not None]
 
 
 def _value(value: object) -> str:
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{_value(key)} = {_value(item)}" for key, item in value.items()) + "}"
+        return "{" + ", ".join(_entries(value)) + "}"
     return json.dumps(value, ensure_ascii=False)  # TOML's strings, numbers and lists are JSON's

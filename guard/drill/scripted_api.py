@@ -6,6 +6,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
@@ -68,6 +69,7 @@ class ScriptedApi(ThreadingHTTPServer):
     def __init__(self, script: Script, handler: "type[Handler] | None" = None) -> None:
         super().__init__(("127.0.0.1", 0), handler or Handler)
         self.script = script
+        self.pages: dict[str, object] = {}  # the JSON that a GET gives, by path
         self.requests: list[Request] = []  # the agent's turns
         self.served: list[str] = []  # the models that answered them
         self.url = f"http://127.0.0.1:{self.server_port}"
@@ -135,11 +137,13 @@ class Handler(BaseHTTPRequestHandler):
     def log_message(self, format: str, *args: object) -> None:
         pass
 
+    def do_GET(self) -> None:
+        page = self.server.pages.get(self.path)
+        self.send_json(200 if page else 404, page or {})
+
     def do_POST(self) -> None:
-        try:
+        with suppress(ConnectionError):  # a halted client hangs up mid-response
             self._respond(self.rfile.read(int(self.headers["content-length"])))
-        except ConnectionError:
-            pass  # a halted client hangs up mid-response
 
     def read_request(self, body: Block, headers: dict[str, str]) -> Request | None:
         """None if it is not for a model's response."""
@@ -150,7 +154,7 @@ class Handler(BaseHTTPRequestHandler):
         for event in stream:
             self.wfile.write(server_sent(event))
 
-    def send_json(self, status: int, body: Block, headers: Mapping[str, str] | None = None) -> None:
+    def send_json(self, status: int, body: object, headers: Mapping[str, str] | None = None) -> None:
         data = json.dumps(body).encode()
         self.send_head(
             status, {"content-type": "application/json", "content-length": str(len(data)), **(headers or {})}

@@ -1,1 +1,1 @@
-"""What the client calls: the fail-closed boundary, the switch guard, the tool gate and the recorder."""
+"""What the client calls: the stub, the guard process behind it, and a handler for each event."""

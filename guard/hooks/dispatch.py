@@ -1,96 +1,85 @@
-"""From a payload to its handler, and from a failure to its record."""
+"""From a payload to its handler, once for all the scopes that send it, and from any failure to a reply."""
 
-from __future__ import annotations
+import hashlib
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
 
-import _signal  # type: ignore[import-not-found]
-import os
-import sys
+from guard.base.errors import describe_for_record
+from guard.client.payloads import Reply
+from guard.hooks import turns
+from guard.hooks.events import ALL_EVENTS, GATE
+from guard.hooks.failure import failure_reply
+from guard.hooks.gate import gate_call
+from guard.hooks.hook import Hook
+from guard.hooks.server import CancelledError
+from guard.hooks.switching import guard_switch, record_switch
+from guard.records.types import Error
 
-from guard.base.errors import describe, describe_for_record
-from guard.client.payloads import GATE_FAILED, Payload, Reply
-from guard.hooks.context import PROBE_VARIABLE, Hook, Options
-from guard.hooks.events import EVENTS, GATE, SWITCH_GUARD
-from guard.records import journal
+_HANDLERS: dict[str, Callable[[Hook], Reply]] = {
+    "PreToolUse": gate_call,
+    "PreModelSwitch": guard_switch,
+    "PostModelSwitch": record_switch,
+    "PostToolUse": turns.on_call_done,
+    "SessionStart": turns.on_session_start,
+    "UserPromptSubmit": turns.on_prompt,
+    "SubagentStart": turns.on_subagent_start,
+    "PreCompact": turns.on_compaction,
+    **dict.fromkeys(("Stop", "SubagentStop", "StopFailure"), turns.on_stop),
+}
+_REMEMBERED = 256
+_GATE_MARGIN = 30
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from guard.policy.rules import Policy
 
-_GATE_MARGIN = 20
+@dataclass
+class _Report:
+    """One event. A hook that sends the same payload again reports another."""
+
+    hooks: set[tuple[str, ...]]
+    reply: Reply | None = None
+    was_cancelled: bool = False
 
 
 class Dispatch:
-    """Keeps what is known so far, so that a failure at any step is reported as fully as it can be."""
+    """For one client."""
 
     def __init__(self) -> None:
-        self.options: Options | None = None
-        self.payload: Payload | None = None
-        self.policy: Policy | None = None
-        self.hook: Hook | None = None
+        self._reports: dict[bytes, _Report] = {}
 
-    def answer(self, words: list[str]) -> Reply:
-        self.options = Options(words)
-        self.payload = Payload.read(sys.stdin.buffer)
-        event = EVENTS.get(self.payload.event)
-        if event is None:
-            return Reply()
-        self.policy = self.options.load_policy()
-        if folder := os.environ.get(PROBE_VARIABLE):
-            from guard.hooks.probe import show_presence
-
-            return show_presence(folder, self.payload.event, self.options)
-        self.hook = Hook(self.options, self.payload, self.policy)
-        if self.hook.host and not self.policy.enforcing:
-            return Reply()  # `run` keeps the records
-        waits = self.policy.gate_deadline + _GATE_MARGIN if event.component == GATE else event.deadline
-        _signal.alarm(int(waits) + 1)
-        handler = getattr(__import__(f"guard.hooks.{event.module}", fromlist=[""]), event.handler)
-        reply: Reply = handler(self.hook)
-        return reply
-
-    @property
-    def component(self) -> str:
-        return EVENTS[self.payload.event].component if self.payload else GATE  # it may be, so it must fail like it
-
-    def failure(self, error: BaseException) -> Reply:
-        name = GATE_FAILED if self.component == GATE else f"the {self.component.replace('_', ' ')} failed"
-        message = f"{name}: {describe(error)}"
-        mode = self.policy.mode if self.policy else self.options and self.options.flags.mode
-        if mode == "observe":
-            return Reply(stderr=Reply.refuse(message).stderr)
-        if self.component == GATE:
-            return Reply.halt(message)
-        return Reply.refuse(message) if self.component == SWITCH_GUARD else Reply.tell_user(message)
-
-    def record(self, error: BaseException) -> None:
-        reason = describe_for_record(error)
-        if os.environ.get(PROBE_VARIABLE):
-            return
+    def answer(self, hook: Hook) -> Reply:
+        """Call with the guard's lock held."""
+        event = ALL_EVENTS[hook.payload.event]
+        hook.message.allow(hook.run.policy.gate_deadline + _GATE_MARGIN if event is GATE else event.deadline)
+        hook.client.gate_runs = True
+        key, words = hashlib.sha256(hook.message.payload).digest(), tuple(hook.message.words)
+        if (report := self._reports.pop(key, None)) and words not in report.hooks:
+            self._reports[key] = report
+            report.hooks.add(words)
+            while not (report.reply or report.was_cancelled):
+                hook.wait(0.05)
+            if report.reply:
+                return report.reply if event.blocks else Reply()
+        report = self._reports[key] = _Report({words})
+        if len(self._reports) > _REMEMBERED:
+            del self._reports[next(iter(self._reports))]
         try:
-            self._record_in_run(reason)
-        except Exception:
-            self._record_alone(reason)
+            report.reply = _handle(hook)
+            return report.reply
+        finally:
+            report.was_cancelled = report.reply is None
+            hook.guarded.lock.notify_all()
 
-    def _record_in_run(self, reason: str) -> None:
-        if self.hook is None:
-            raise LookupError
-        with self.hook.ledger() as ledger:
-            ledger.literals, literals = [], ledger.literals  # a sidecar may be the very thing that fails
-            # Without the gate's or the last check's word, the run has no proof.
-            if self.component in (GATE, "seal"):
-                ledger.fail(self.component, f"the {self.component} failed: {reason}")
+
+def _handle(hook: Hook) -> Reply:
+    try:
+        return _HANDLERS.get(hook.payload.event, lambda _: Reply())(hook)
+    except CancelledError:
+        raise
+    except Exception as error:
+        event, reason = ALL_EVENTS[hook.payload.event], describe_for_record(error)
+        with suppress(Exception):  # the records may be the very thing that fails
+            if event.component in ("gate", "seal"):  # without their word, the run has no proof
+                hook.run.fail(event.component, f"the {event.component} failed: {reason}")
             else:
-                ledger.record("error", component=self.component, reason=reason)
-            ledger.flush()
-            ledger.literals = literals
-
-    def _record_alone(self, reason: str) -> None:
-        from guard.policy.validation import pipeline_name
-
-        options = self.options or Options([])
-        flags = options.flags
-        default = os.path.basename(os.path.dirname(flags.config) if flags.config else flags.folder)
-        pipeline = self.policy.pipeline if self.policy else flags.pipeline or options.last("label") or default
-        run_id = options.last("run") or ""
-        record = journal.new_record("error", run_id, pipeline_name(pipeline), component=self.component, reason=reason)
-        journal.append(options.state, [record])
+                hook.run.log.write(Error(component=event.component, reason=reason))
+        return failure_reply(event, error, enforcing=hook.run.policy.enforcing)

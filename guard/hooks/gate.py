@@ -1,25 +1,22 @@
-"""PreToolUse: let a call through only once the transcript shows who produced it."""
-
-from __future__ import annotations
+"""PreToolUse: let a call through only once the witness has shown who produced it."""
 
 import os
 import time
 
 from guard.base.clock import timestamp
-from guard.base.codec import digest_bytes
-from guard.base.files import read_bytes, size_of
-from guard.client.payloads import GATE_FAILED, Reply, ToolUse
-from guard.client.tools import AGENT_TOOLS, READ_ONLY, comparable, has_effects
+from guard.base.files import size_of
+from guard.client.history import unanswered_call
+from guard.client.payloads import GATE_FAILED, Reply
+from guard.client.tools import AGENT_TOOLS, READ_ONLY, argument, comparable, runs_out_of_reach, target_of
 from guard.config.sources import DEFAULT_FILE
-from guard.evidence.observer import open_call, record_call
-from guard.evidence.scan import follow, is_helper, judge_responses, scan
+from guard.core.calls import OUT_OF_REACH
+from guard.core.conversation import OpenCall
+from guard.hooks.hook import Hook
+from guard.judge.events import Position
+from guard.policy.rules import Maker
+from guard.records.halt_marks import Origin
 from guard.records.sidecar import is_sidecar
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from guard.evidence.ledger import Ledger, Thread
-    from guard.evidence.shapes import OpenCall, Origin
-    from guard.hooks.context import Hook
+from guard.records.types import Denial
 
 # A transcript begins with its prompt, written before the request. One that is absent this long will never come.
 _TRANSCRIPT_GRACE = 15.0
@@ -27,175 +24,172 @@ _TRANSCRIPT_GRACE = 15.0
 _SETTLE = 0.5
 _LOOK_BACK_AFTER = 1.0
 _RESCAN = 0.25
+_BY_THE_CLIENT = ("toolu_plugin_", "repl_")  # the IDs of calls that a plugin's or the REPL's code makes
 
 
 def gate_call(hook: Hook) -> Reply:
-    use = ToolUse(hook.payload)
-    return Reply() if use.tool in READ_ONLY else Gate(hook, use).decide()
+    return Reply() if hook.payload.tool_use().tool in READ_ONLY else Gate(hook).decide()
 
 
 class Gate:
-    def __init__(self, hook: Hook, use: ToolUse) -> None:
+    def __init__(self, hook: Hook) -> None:
+        hook.enter_run()
         self.hook = hook
-        self.policy = hook.policy
+        self.run = hook.run
+        self.client = hook.client
         self.payload = hook.payload
-        self.use = use
-        self.call_id = hook.payload.required("tool_use_id")
+        self.use = hook.payload.tool_use()
+        self.conversation = hook.client.conversation(hook.payload.session, hook.payload.agent_id)
         self.began = time.monotonic()
-        self.path: str | None = None
         self.looked_back = False
-        self.doubted: dict[str, float] = {}
+        self.doubted: dict[OpenCall, float] = {}
+
+    @property
+    def transcript(self) -> str | None:
+        return self.hook.transcripts.paths.get(self.conversation)
 
     def decide(self) -> Reply:
-        callers = os.getppid(), self.hook.client_is_running
-        while True:
-            with self.hook.ledger() as ledger:
-                if reply := self._step(ledger):
-                    return reply
-                thread = ledger.threads.get((self.payload.session, self.payload.agent_id))
-            self._wait_for_growth(thread.cursor[0] if thread else -1)
-            if (os.getppid(), self.hook.client_is_running) != callers:
-                return Reply(2)  # the client has cancelled the call, or is gone
+        while not (reply := self._step()):
+            self._wait_for_growth()
+        return reply
 
-    def _step(self, ledger: Ledger) -> Reply | None:
-        if ledger.started_at:
-            follow(ledger, self.payload)
-        else:
-            from guard.hooks.lifecycle import ensure_started
+    def _step(self) -> Reply | None:
+        self.hook.transcripts.scan()
+        if not self.run.policy.enforcing:
+            return self._observe()
+        if self.run.fault:
+            return self._halt()
+        if objection := self._objection():
+            return self._refuse(objection)
+        if call := self._witnessed_call() or self._call_from_no_response():
+            return self._judge(call)
+        return self._give_up()
 
-            ensure_started(ledger, self.hook)
-        key = self.payload.session, self.payload.agent_id
-        self.path = scan(ledger, self.policy).get(key)
-        if not self.policy.enforcing:
-            return self._observe(ledger, ledger.threads.get(key))
-        if ledger.fault:
-            return self._halt(ledger)
-        if objection := self._objection(ledger):
-            return self._refuse(ledger, objection)
-        thread = ledger.threads.get(key)
-        if thread and (call := self._find(ledger, thread)):
-            return self._judge(ledger, thread, call)
-        return self._give_up(ledger, thread)
-
-    def _observe(self, ledger: Ledger, thread: Thread | None) -> Reply:
-        """The scan records a call once it is on disk. Until then, overlapping runs must reckon with a weak one."""
-        if has_effects(self.use.tool) and not (thread and thread.calls.get(self.call_id)):
-            path = self.use.path and os.path.realpath(self.use.path)
-            ledger.note("unjudged", id=self.call_id, label="", path=path, weak=True, agent_id=None, origin=None)
-        return self._let_through(ledger)
-
-    def _let_through(self, ledger: Ledger) -> Reply:
-        """An Edit keeps most of what it finds, and a shell may have brought that in since the run began."""
-        path = self.use.path if self.use.tool != "Write" and (ledger.literals or ledger.globs) else None
-        if path and os.path.isfile(path) and os.access(path, os.R_OK):
-            ledger.note("editing", path=os.path.realpath(path), sha256=digest_bytes(read_bytes(path)))
+    def _observe(self) -> Reply:
+        """Nothing waits. The relay has let the call through already."""
+        if call := self._witnessed_call():
+            self.client.calls.let_through(call, self.use)
+        elif not (self.client.on_wire or self.hook.is_from_helper):
+            self.client.calls.let_through_unjudged(self.use, self.payload.agent_id)
         return Reply()
 
-    def _objection(self, ledger: Ledger) -> str | None:
+    def _objection(self) -> str | None:
         """What can be refused without knowing the model."""
-        if is_helper(ledger, self.payload):
-            return f"no transcript will show which model made this call, so it may only read, not use {self.use.tool}"
-        if self.use.path and self._is_protected(self.use.path, ledger):
+        use, setup = self.use, self.client.setup
+        if not self.client.on_wire and self.hook.is_from_helper:
+            return f"no transcript will show which model made this call, so it may only read, not use {use.tool}"
+        if (path := target_of(use.tool, use.arguments)) and self._is_protected(path):
             return "that file belongs to the guard. Sidecars, the policy and the state folder are not to be written"
-        if self.use.tool in AGENT_TOOLS and (model := self.use.argument("model")):
-            from guard.client.variables import resolve_alias
-
-            agent, refuse = self.use.argument("subagent_type"), self.policy.refusal_of_request
-            refusal = refuse(resolve_alias(model, os.environ), agent) and refuse(model, agent)
-            return refusal and f"{refusal}. Call {self.use.tool} again without `model`"
+        if runs_out_of_reach(use.tool, use.arguments):
+            return f"{OUT_OF_REACH}. Call {use.tool} again without `isolation`"
+        if use.tool in AGENT_TOOLS and (model := argument(use.arguments, "model")):
+            agent = argument(use.arguments, "subagent_type")
+            for refuse in (policy.refusal_of_request for policy in self.run.policies):
+                if refusal := refuse(setup.resolve(model), agent) and refuse(model, agent):
+                    return f"{refusal}. Call {use.tool} again without `model`"
         return None
 
-    def _is_protected(self, path: str, ledger: Ledger) -> bool:
-        real = os.path.realpath(path).lower()
-        folders = {os.path.realpath(state).lower() + "/" for state in (ledger.state_path, self.hook.options.state.path)}
-        policies = (self.policy.file or "", f"{ledger.cwd}/{DEFAULT_FILE}")
+    def _is_protected(self, path: str) -> bool:
+        real = (self.run.files.target(path) or "").lower()
+        policies = [f"{self.run.folder}/{DEFAULT_FILE}", *filter(None, (each.file for each in self.run.policies))]
         is_policy = real in (os.path.realpath(policy).lower() for policy in policies)
-        return is_policy or is_sidecar(path) or is_sidecar(real) or real.startswith(tuple(folders))
+        in_state = real.startswith(os.path.realpath(self.run.state.path).lower() + "/")
+        return is_policy or in_state or is_sidecar(path) or is_sidecar(real) or "/.model-floor/runs/" in real
 
-    def _find(self, ledger: Ledger, thread: Thread) -> OpenCall | None:
-        """Some gateways reuse IDs, so an occurrence must be open, of this tool, and not yet used by this hook."""
+    def _witnessed_call(self) -> OpenCall | None:
+        """By its ID and its input. Not by its tool, which the model may have called by another name."""
+        unspent = [call for call in self.client.calls.with_id(self.use.id) if not call.is_spent]
+        calls = [call for call in unspent if call.conversation is self.conversation]
+        if self.client.on_wire:  # which does not name every agent as hooks do
+            calls = calls or unspent
         arguments, now = comparable(self.use.arguments), time.monotonic()
-        calls = [call for call in thread.calls.get(self.call_id, ()) if self._is_free(ledger, call)]
-        if same := [call for call in calls if comparable(call["arguments"]) == arguments]:
+        if same := [call for call in calls if comparable(call.arguments) == arguments]:
             return same[0]
-        for call in calls:
-            # The client may have tidied the input. Or this is an older call that never reached a hook.
-            if now - self.doubted.setdefault(call["line"], now) >= _SETTLE:
-                return call
-        # A deferred call runs right after a resume, before any prompt or response.
-        resumed = not ledger.seen and not ledger.sessions[thread.session]["prompted"] and not ledger.prompt_id
-        waited = now - self.began >= min(_LOOK_BACK_AFTER, self.policy.gate_deadline / 2)
-        if self.path and not calls and not self.looked_back and (resumed or waited):
-            self.looked_back = True
-            return self._look_back(ledger, thread, self.path, None if resumed else arguments)
-        return None
+        # The client may have tidied the input. Or, in a transcript, this is an older call that never reached a hook.
+        alike = (
+            call for call in calls if call.tool == self.use.tool or _share_a_key(call.arguments, self.use.arguments)
+        )
+        settle = 0 if self.client.on_wire else _SETTLE
+        return next((call for call in alike if now - self.doubted.setdefault(call, now) >= settle), None)
 
-    def _is_free(self, ledger: Ledger, call: OpenCall) -> bool:
-        used = ledger.has_witnessed(call["line"] + self.call_id, self.hook.identity)
-        return call["tool"] == self.use.tool and not used
-
-    def _look_back(self, ledger: Ledger, thread: Thread, path: str, arguments: object) -> OpenCall | None:
-        from guard.client.history import EarlierCall
-
-        earlier = EarlierCall(path, self.call_id)
-        if earlier.found is None:
+    def _call_from_no_response(self) -> OpenCall | None:
+        """Of this run, that is. A deferred call runs right after a resume, before any prompt or response."""
+        session = self.hook.transcripts.sessions[self.payload.session]
+        if self.client.on_wire and self.use.id.startswith(_BY_THE_CLIENT):
+            maker = self.conversation.maker or Maker("unknown")
+            return self._open_call(maker, Position()) if self.conversation.maker else None
+        resumed = not self.run.responses and not session.was_prompted
+        waited = time.monotonic() - self.began >= min(_LOOK_BACK_AFTER, self.run.policy.gate_deadline / 2)
+        is_known = self.client.calls.with_id(self.use.id)
+        if self.looked_back or is_known or not self.transcript or not (resumed or (waited and not self.client.on_wire)):
             return None
-        entry, tool, earlier_arguments = earlier.found
-        weakest = max(earlier.models, key=lambda model: bool(self.policy.refusal(model, thread.agent_type)))
-        call = open_call(entry, self.call_id, tool, earlier_arguments, weakest)
-        return call if self._is_free(ledger, call) and arguments in (None, comparable(call["arguments"])) else None
+        self.looked_back = True
+        if not (found := unanswered_call(self.transcript, self.use.id)):
+            return None
+        makers = [Maker(each.model, self.payload.subagent_type, each.effort) for each in found[1]]
+        call = self._open_call(max(makers, key=lambda maker: bool(self.run.refusal(maker))), found[0].position)
+        call.given = found[0].arguments
+        return call if resumed or comparable(call.arguments) == comparable(self.use.arguments) else None
 
-    def _judge(self, ledger: Ledger, thread: Thread, call: OpenCall) -> Reply:
-        first = ledger.is_news(call["line"] + self.call_id, self.hook.identity)
-        thread.agent_type = thread.agent_type or self.payload.agent_type
-        if self.policy.refusal(call["model"], thread.agent_type):
-            ledger.seen.add((thread.agent_type, call["model"]))
-            judge_responses(ledger, self.policy, call["line"])
-            return self._halt(ledger)
-        if refusal := self.policy.refusal_of_call(self.use.tool, call["model"], thread.agent_type):
-            return self._refuse(ledger, f"{refusal}. Report what you found instead")
-        if first and ledger.enforcing:
-            call["arguments"], call["path"] = self.use.arguments, self.use.path  # what the tool is really given
-            record_call(ledger, self.policy, thread, call)
-        return self._let_through(ledger)
+    def _open_call(self, maker: Maker, position: Position) -> OpenCall:
+        call = OpenCall(
+            self.use.id, self.use.tool, self.use.arguments, maker, self.conversation, position, is_spent=True
+        )
+        self.client.calls.add(call)
+        return call
 
-    def _give_up(self, ledger: Ledger, thread: Thread | None) -> Reply | None:
-        waited = time.monotonic() - self.began
-        if not self.path and waited >= min(_TRANSCRIPT_GRACE, self.policy.gate_deadline):
-            if self.payload.agent_id and waited < self.policy.gate_deadline:
-                return self._refuse(ledger, "this agent has no transcript, so it may only read")
-            ledger.fail("gate", f"{GATE_FAILED}: there is no transcript")
-        elif waited >= self.policy.gate_deadline:
+    def _judge(self, call: OpenCall) -> Reply:
+        if call.conversation.agent_id and not call.conversation.is_helper:
+            call.maker = call.maker._replace(agent=self.payload.subagent_type or call.maker.agent)
+        if self.run.refusal(call.maker) and not call.conversation.is_helper:
+            self.run.add_maker(call.maker)
+            self.hook.transcripts.halts.mark(call.position.line)
+            return self._halt()
+        if refusal := self.run.refusal_of_call(self.use.tool, call.maker):
+            call.is_spent = True
+            return self._refuse(f"{refusal}. Report what you found instead")
+        self.client.calls.let_through(call, self.use)
+        return Reply()
+
+    def _give_up(self) -> Reply | None:
+        waited, deadline = time.monotonic() - self.began, self.run.policy.gate_deadline
+        if self.client.on_wire:  # the relay reports a call before the client sees it
+            if self.use.id.startswith(_BY_THE_CLIENT):
+                return self._refuse("no response is known to have led to this call")
+            self.run.fail("gate", f"{GATE_FAILED}: the call's response did not pass through the relay")
+        elif not self.transcript and waited >= min(_TRANSCRIPT_GRACE, deadline):
+            if self.payload.agent_id and waited < deadline:
+                return self._refuse("this agent has no transcript, so it may only read")
+            self.run.fail("gate", f"{GATE_FAILED}: there is no transcript")
+        elif waited >= deadline:
             # What a retry must drop: the response that is still due, or for a subagent the one that started it.
-            due: Origin = {
-                "number": ledger.main_responses + 1,
-                "session": self.payload.session,
-                "uuid": None,
-                "parent": None,
-                "timestamp": timestamp(),
-            }
-            reason = f"{GATE_FAILED}: the call's response did not reach the transcript before gate_deadline"
-            ledger.fail("gate", reason, thread.origin if thread and thread.agent_id else due)
-        return self._halt(ledger) if ledger.fault else None
+            due = Origin(self.client.main_responses + 1, self.payload.session, None, None, timestamp())
+            self.hook.transcripts.halts.lost_response = self.conversation.origin if self.payload.agent_id else due
+            self.run.fail(
+                "gate", f"{GATE_FAILED}: the call's response did not reach the transcript before gate_deadline"
+            )
+        return self._halt() if self.run.fault else None
 
-    def _refuse(self, ledger: Ledger, reason: str) -> Reply:
-        if ledger.is_news(f"denial {self.payload.agent_id} {self.call_id}", self.hook.identity):
-            ledger.record("denial", hook=self.payload.event, reason=reason, tool=self.use.tool)
+    def _refuse(self, reason: str) -> Reply:
+        self.run.log.write(Denial(hook=self.payload.event, reason=reason, tool=self.use.tool))
         return Reply.refuse(f"refused: {reason}")
 
-    def _halt(self, ledger: Ledger) -> Reply:
-        from guard.hooks.lifecycle import seal_installed
+    def _halt(self) -> Reply:
+        reason = self.run.fault and self.run.fault.reason
+        self._refuse(str(reason))
+        self.hook.guarded.seal_run()
+        return Reply.halt(f"halted: {reason}{self.run.remedy}")
 
-        assert ledger.fault
-        self._refuse(ledger, ledger.fault["reason"])
-        seal_installed(ledger, self.hook)
-        remedy = next((self.policy.remedy(model, agent) for agent, model in ledger.weak(self.policy)), "")
-        return Reply.halt(f"halted: {ledger.fault['reason']}{remedy}")
-
-    def _wait_for_growth(self, known: int) -> None:
-        """Outside the lock, and cheap: a long response keeps a gate waiting for minutes."""
-        until = time.monotonic() + min(_RESCAN if self.path else 0.01, self.policy.gate_deadline / 4)
+    def _wait_for_growth(self) -> None:
+        """Cheaply: a long response keeps a gate waiting for minutes."""
+        path, progress = self.transcript, self.hook.transcripts.progress.get(self.conversation)
+        size = progress.tail.size_read if progress else -1
+        until = time.monotonic() + min(_RESCAN if path else 0.01, self.run.policy.gate_deadline / 4)
         while True:
-            time.sleep(0.002 if time.monotonic() - self.began < 10 else 0.02)
-            if time.monotonic() >= until or (self.path and size_of(self.path) != known):
+            self.hook.wait(0.002 if time.monotonic() - self.began < 10 else 0.02)
+            if time.monotonic() >= until or (path and size_of(path) != size):
                 return
+
+
+def _share_a_key(one: object, other: object) -> bool:
+    return isinstance(one, dict) and isinstance(other, dict) and not one.keys().isdisjoint(other)

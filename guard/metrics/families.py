@@ -1,5 +1,6 @@
 """The metrics' names, labels and help."""
 
+import re
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -9,9 +10,11 @@ from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from guard.judge.verdict import APPROVED, WORST_FIRST
 from guard.metrics.journals import Pipeline, Snapshot
 from guard.records.tally import COMPONENTS, SOURCES, UNITS_PER_USD
-from guard.records.verdict import WORST_FIRST
+
+_RUN_ID = re.compile(r"[\w-]{1,64}")  # an alert puts it in a command line
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,10 @@ _KINDS = {
     "denials": Kind("denials", "Switches and calls refused.", {"event": ("PreModelSwitch", "PreToolUse")}, "denial"),
     "runs": Kind("runs", "Runs that ended, by their first verdict.", {"verdict": WORST_FIRST}, "run"),
     "changes": Kind("verdict_changes", "Counted runs that got another verdict.", {"was": (), "verdict": ()}),
+    "deaths": Kind(
+        "deaths", "Runs that died after a halt or a switch below the floor.", {"after": ("halt", "switch")}, "death"
+    ),
+    "efforts": Kind("efforts", "Responses, by the effort that they were asked with.", {"effort": ()}),
     "responses": Kind("responses", "Responses, by the model that served them.", {"model": ()}),
     "cost": Kind(
         "cache_write_usd", "Estimated cache cost of switches.", {"source": SOURCES}, "cache_write", UNITS_PER_USD
@@ -87,7 +94,19 @@ def events(pipelines: dict[str, Pipeline]) -> Iterator[Metric]:
     for name, pipeline in pipelines.items():
         for source, units in sorted(pipeline.day_cost.items()):
             spend.add_metric([name, source], units / UNITS_PER_USD)
-    yield spend
+    yield from (spend, _causes(pipelines))
+
+
+def _causes(pipelines: dict[str, Pipeline]) -> Metric:
+    """A metric of its own, so that the others keep their series from run to run. An approval adds none."""
+    causes = _gauge("cause_timestamp_seconds", "The time of a last event again, with the ID of its run.")
+    for name, pipeline in pipelines.items():
+        for series, run_id in sorted(pipeline.latest_run.items()):
+            word, *values = series.split(" ")
+            if word in _KINDS and values != [APPROVED] and _RUN_ID.fullmatch(run_id):
+                labels = {"pipeline": name, **dict(zip(_KINDS[word].labels, values, strict=True)), "run_id": run_id}
+                causes.add_sample(causes.name, labels, pipeline.latest[series])
+    return causes
 
 
 def _exporter(snapshot: Snapshot) -> Iterator[Metric]:

@@ -23,6 +23,7 @@ class Pipeline:
 
     totals: Counter[str] = field(default_factory=Counter)
     latest: dict[str, float] = field(default_factory=dict)
+    latest_run: dict[str, str] = field(default_factory=dict)
     day_cost: Counter[str] = field(default_factory=Counter)  # by source
     expect_every: float | None = None
     unreadable_files: int = 0
@@ -33,7 +34,8 @@ class Pipeline:
             self.expect_every = tally.expect_every
         self.totals.update(tally.totals)
         for series, when in tally.latest.items():
-            self.latest[series] = max(when, self.latest.get(series, 0))
+            if when >= self.latest.get(series, 0):
+                self.latest[series], self.latest_run[series] = when, tally.latest_run.get(series, "")
         for hour, costs in tally.hourly_cost.items():
             if hour > time.time() // 3600 - 24:
                 self.day_cost.update(costs)

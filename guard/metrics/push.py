@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 from http.client import HTTPException
-from urllib.error import HTTPError
 from urllib.parse import unquote, urlsplit
 
 import structlog
@@ -15,16 +14,11 @@ from prometheus_client.exposition import basic_auth_handler
 from guard.base.errors import UsageError
 from guard.metrics.families import Families, events, totals
 from guard.metrics.journals import Snapshot
+from guard.records.notify import may_pass
 
 JOB = "model-floor"
 
 log = structlog.get_logger()
-
-
-def _may_pass(error: BaseException) -> bool:
-    if isinstance(error, HTTPError):
-        return error.code >= 500 or error.code in (408, 429)
-    return isinstance(error, OSError | HTTPException)
 
 
 class Gateway:
@@ -54,7 +48,7 @@ class Gateway:
             raise OSError(f"can't push to {self._url}: {error}") from None
 
     @tenacity.retry(
-        retry=tenacity.retry_if_exception(_may_pass),
+        retry=tenacity.retry_if_exception(may_pass),
         stop=tenacity.stop_after_attempt(5) | tenacity.stop_before_delay(20),
         wait=tenacity.wait_exponential(multiplier=0.5),
         before_sleep=lambda state: log.warning("push failed; trying again", attempt=state.attempt_number),
@@ -71,7 +65,8 @@ def _groups(snapshot: Snapshot) -> Iterator[tuple[dict[str, str], Families]]:
         for sample in family.samples:
             alone = Metric(family.name, family.documentation, family.type)
             alone.samples.append(sample)
-            groups[tuple(sample.labels.items())].append(alone)
+            # A group for each run would stay for good.
+            groups[tuple(label for label in sample.labels.items() if label[0] != "run_id")].append(alone)
     for labels, families in groups.items():
         yield dict(labels), Families(families)
     for name, pipeline in snapshot.pipelines.items():

@@ -5,8 +5,7 @@ from contextlib import suppress
 
 from guard.base.errors import describe
 from guard.base.files import reading
-from guard.records.counted import PRUNED, Counted, Rewritten, load_pruned
-from guard.records.pruning import LIVE, RETIRED
+from guard.records.counted import LIVE, PRUNED, RETIRED, Counted, Rewritten, load_pruned
 
 Unreadable = dict[str, str]  # the reason, by file name
 
@@ -65,8 +64,7 @@ def _recounted(folder: str, names: set[str], known: Counted, pruned: Counted, un
         raise OSError(unreadable[lost.pop()])
     for series, total in known.tally.totals.items():
         counted.tally.totals[series] = max(total, counted.tally.totals.get(series, 0))
-    for series, when in known.tally.latest.items():
-        counted.tally.latest[series] = max(when, counted.tally.latest.get(series, 0))
+    counted.tally.keep_later_events(known.tally)
     return counted
 
 

@@ -1,11 +1,17 @@
 """Model names, read by their grammar: `[route/]...[vendor.][claude-]family-version[-suffix]...[[1m]]`.
 
-A name that is not understood in full gives None. No `re` here: a hook has no time to import it.
+A name that is not understood in full gives None.
 """
 
 from __future__ import annotations
 
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+
 RANK = {"haiku": 0, "sonnet": 1, "opus": 2, "fable": 3, "mythos": 3}
+NO_EFFORT = "none"
+EFFORTS = (NO_EFFORT, "low", "medium", "high", "xhigh", "max")  # least first
 
 _LONGEST_NAME = 2048  # Bedrock's limit for an ARN
 _HIGHEST_NUMBER = 19  # "opus-45" is shorthand for 4.5, never version 45
@@ -14,19 +20,16 @@ _TRANSPARENT_ARNS = ("foundation-model", "inference-profile")
 # Owners choose the names under these, so one that looks like a model proves nothing.
 _OPAQUE_ROUTES = ("application-inference-profile", "provisioned-model", "custom-model", "imported-model", "router")
 # Suffixes that choose a setting or a snapshot of the same model.
-_SAME_MODEL = frozenset(
-    ("latest", "default", "preview", "beta", "fast", "think", "thinking", "low", "medium", "high", "xhigh", "max")
-)
+_SETTINGS = frozenset(("fast", "think", "thinking", "1m", *EFFORTS[1:]))
+_SAME_MODEL = _SETTINGS | {"latest", "default", "preview", "beta"}
 
 
+@dataclass(frozen=True)
 class Model:
     """A family and, if the name gives one, a version. As a floor, it is the least that will do."""
 
-    __slots__ = ("family", "version")
-
-    def __init__(self, family: str, version: tuple[int, int] | None) -> None:
-        self.family = family
-        self.version = version
+    family: str
+    version: tuple[int, int] | None
 
     @property
     def canonical(self) -> str:
@@ -55,6 +58,7 @@ def plain(name: str) -> str:
     return name.lower().removesuffix("[1m]")
 
 
+@lru_cache(maxsize=1024)
 def parse(name: str) -> Model | None:
     if len(name) > _LONGEST_NAME or not name.isascii():
         return None
@@ -66,6 +70,12 @@ def parse(name: str) -> Model | None:
         return _parse_words(bare.removeprefix("claude-"))
     # "opus" and "opus-4-5" are the client's shorthand. Behind a route they could be anyone's alias.
     return None if route or bare != last else _parse_words(bare)
+
+
+def setting_in(name: str) -> str | None:
+    """A suffix like `-xhigh` or `[1m]`, which says how the model is run and not which model it is."""
+    words = re.split(r"[-:@.\[\]]", name.lower().rpartition("/")[2])
+    return next((word for word in words if word in _SETTINGS), None) if parse(name) else None
 
 
 def anonymous(name: str) -> str:

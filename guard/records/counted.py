@@ -10,6 +10,8 @@ from guard.base.files import read_bytes
 from guard.records.tally import Tally
 
 PRUNED = "pruned.json"
+LIVE = ".jsonl"
+RETIRED = ".retired"  # on its way out; one that stays was left by a process that died
 
 _LONGEST_LINE = 1 << 23  # bounds the memory that a file full of garbage can take
 _CHECKED_BYTES = 1024

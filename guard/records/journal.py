@@ -1,27 +1,18 @@
-"""The journal: every record of every run, in one file for each pipeline and day."""
-
-from __future__ import annotations
+"""The journal: every record of every run, in one file for each pipeline and day. structlog writes it."""
 
 import os
+from collections.abc import MutableMapping
+from typing import Any
+
+import msgspec
+import structlog
 
 from guard.base.clock import timestamp
-from guard.base.codec import dumps
-from guard.base.files import append_lines, lines_backwards
+from guard.base.files import append_lines
+from guard.records.state import StateDir
+from guard.records.types import FORMAT_VERSION, Record
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    from guard.records.state import StateDir
-
-Record = dict[str, "Any"]
-
-FORMAT_VERSION = 1
-
-
-def new_record(event: str, run_id: str, pipeline: str, /, **fields: object) -> Record:
-    head = {"v": FORMAT_VERSION, "event": event, "timestamp": timestamp(), "run_id": run_id, "pipeline": pipeline}
-    return head | fields
+_as_json = structlog.processors.JSONRenderer(separators=(",", ":"), allow_nan=False)
 
 
 def new_run_id() -> str:
@@ -30,16 +21,41 @@ def new_run_id() -> str:
     return f"{now[:10].replace('-', '')}-{now[11:19].replace(':', '')}-{os.urandom(4).hex()}"
 
 
-def append(state: StateDir, records: list[Record], *, sync: bool = False) -> None:
-    """Write records of one pipeline in one piece."""
-    folder = f"{state.journal}/{records[0]['pipeline']}"
-    if not os.path.isdir(folder):
-        os.makedirs(folder, exist_ok=True)
-    append_lines(f"{folder}/{timestamp()[:10]}.jsonl", [dumps(record) for record in records], sync=sync)
+class Journal:
+    """For the records of one run. Each method returns the record's line."""
+
+    def __init__(self, state: StateDir, pipeline: str, run_id: str) -> None:
+        self._head = {"v": FORMAT_VERSION, "event": "", "timestamp": "", "run_id": run_id, "pipeline": pipeline}
+        sink = _Sink(f"{state.journal}/{pipeline}")
+        self._log = structlog.BoundLogger(sink, [self._stamp, _as_json], {})
+
+    def write(self, record: Record) -> str:
+        return str(self._log.append(**msgspec.to_builtins(record)))
+
+    def write_durably(self, record: Record) -> str:
+        return str(self._log.append_durably(**msgspec.to_builtins(record)))
+
+    def line(self, record: Record) -> str:
+        """For a record that goes elsewhere."""
+        return str(self._log.keep(**msgspec.to_builtins(record)))
+
+    def _stamp(self, _sink: object, _method: str, fields: MutableMapping[str, Any]) -> dict[str, Any]:
+        head = self._head | {"event": fields["event"], "timestamp": timestamp()}
+        return head | {key: value for key, value in fields.items() if key not in head}
 
 
-def holds(state: StateDir, record: Record) -> bool:
-    """For one that was appended on the day it was made."""
-    path = f"{state.journal}/{record['pipeline']}/{record['timestamp'][:10]}.jsonl"
-    wanted = dumps(record).encode()
-    return os.path.isfile(path) and any(line == wanted for _, line in lines_backwards(path))
+class _Sink:
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+
+    def append(self, line: str, *, sync: bool = False) -> str:
+        if not os.path.isdir(self._folder):
+            os.makedirs(self._folder, exist_ok=True)
+        append_lines(f"{self._folder}/{timestamp()[:10]}.jsonl", [line], sync=sync)
+        return line
+
+    def append_durably(self, line: str) -> str:
+        return self.append(line, sync=True)
+
+    def keep(self, line: str) -> str:
+        return line

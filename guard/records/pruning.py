@@ -1,16 +1,11 @@
 """Dropping old journal files. Every run comes through here, so finding nothing to do must be cheap."""
 
-from __future__ import annotations
-
 import os
 import time
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from guard.records.state import StateDir
-
-LIVE = ".jsonl"
-RETIRED = ".retired"  # on its way out; one that stays was left by a process that died
+from guard.records.counted import LIVE, RETIRED
+from guard.records.retiring import retire
+from guard.records.state import StateDir
 
 
 def prune(state: StateDir, pipeline: str, keep_seconds: float) -> None:
@@ -23,8 +18,6 @@ def prune(state: StateDir, pipeline: str, keep_seconds: float) -> None:
     try:
         names = [entry.name for entry in os.scandir(folder) if _is_due(entry, cutoff)]
         if names:
-            from guard.records.retiring import retire
-
             retire(folder, sorted(names), cutoff)
     except (OSError, ValueError):
         pass

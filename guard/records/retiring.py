@@ -1,7 +1,7 @@
 """Moving a journal file's counts into those of the pruned files, in steps that are each safe to die after.
 
 1. The file gets a name that is never used again, so a new file for the same day can't be taken for it.
-2. The counted is replaced by one that has its counts, and says how much of that name it covers.
+2. Its counts are added to pruned.json, with how much of that name they cover.
 3. The file is removed.
 """
 
@@ -12,8 +12,7 @@ import os
 import msgspec
 
 from guard.base.files import lock, open_regular, replace_file
-from guard.records.counted import PRUNED, Rewritten, load_pruned
-from guard.records.pruning import RETIRED
+from guard.records.counted import PRUNED, RETIRED, Rewritten, load_pruned
 
 
 def retire(folder: str, names: list[str], cutoff: float) -> None:

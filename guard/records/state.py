@@ -1,10 +1,9 @@
 """The layout of the state folder. Only `journal/` and `locks/` are for other users to read."""
 
-from __future__ import annotations
-
 import os
+from collections.abc import Mapping
+from typing import Self
 
-from guard.base.codec import digest
 from guard.base.errors import UsageError, describe
 
 # `StateDir.locate` for a shell, which must leave a trace when Python can't start.
@@ -18,23 +17,19 @@ class StateDir:
         self.locks = self.path + "/locks"
         self.active = self.path + "/active"
         self.halted = self.path + "/halted"
-        self.policies = self.path + "/policies"
+        self.spans = self.path + "/spans"
         self.withheld = self.path + "/withheld"
 
     @classmethod
-    def locate(cls, flag: str | None) -> StateDir:
-        named = flag or os.environ.get("MODEL_FLOOR_STATE_DIR")
-        default = (os.environ.get("XDG_STATE_HOME") or "~/.local/state") + "/model-floor"
+    def locate(cls, flag: str | None, variables: Mapping[str, str] = os.environ) -> Self:
+        named = flag or variables.get("MODEL_FLOOR_STATE_DIR")
+        default = (variables.get("XDG_STATE_HOME") or "~/.local/state") + "/model-floor"
         return cls(os.path.expanduser(named or default))
-
-    def halt_mark(self, key: str) -> str:
-        """By the ID of a transcript's line, of a prompt or of a subagent."""
-        return f"{self.halted}/{digest(key)}"
 
     def create(self) -> None:
         """Make every folder, and fail now if one can't be written."""
         try:
-            for folder in (self.journal, self.locks, self.active, self.halted, self.policies, self.withheld):
+            for folder in (self.journal, self.locks, self.active, self.halted, self.spans, self.withheld):
                 os.makedirs(folder, 0o777 if folder in (self.journal, self.locks) else 0o700, exist_ok=True)
                 if not os.access(folder, os.W_OK | os.X_OK):
                     raise PermissionError(13, "Permission denied", folder)

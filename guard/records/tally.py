@@ -2,15 +2,17 @@
 
 import re
 import time
-from typing import Self
+from typing import Self, get_args
 
 import msgspec
 
-from guard.records import countable
-from guard.records.verdict import UNVERIFIED
+from guard.base.clock import seconds_of
+from guard.judge.verdict import UNVERIFIED
+from guard.policy.names import EFFORTS
+from guard.records import types
 
 SOURCES = ("auto", "resume", "command", "picker", "sdk", "silent")
-COMPONENTS = ("switch_guard", "gate", "recorder", "seal", "transcript", "run", "hook")
+COMPONENTS: tuple[str, ...] = get_args(types.Component)
 # Whole numbers, since a float summed in another order can come out lower, which Prometheus takes for a reset.
 UNITS_PER_USD = 10**9
 
@@ -22,6 +24,7 @@ _EARLY_SEALS_KEPT = 1000
 class OpenRun(msgspec.Struct, frozen=True, array_like=True):
     lock: str | None
     started: float
+    trouble: str | None = None  # the last halt or switch below the floor, which makes its death a page
 
 
 class Tally(msgspec.Struct):
@@ -29,6 +32,7 @@ class Tally(msgspec.Struct):
 
     totals: dict[str, int] = {}
     latest: dict[str, float] = {}  # the time of each series' last event
+    latest_run: dict[str, str] = {}  # and that event's run
     hourly_cost: dict[int, dict[str, int]] = {}  # by hour since 1970, then by source
     expect_every: float | None = None
     open_runs: dict[str, OpenRun] = {}
@@ -41,42 +45,67 @@ class Tally(msgspec.Struct):
 
     def add_line(self, line: bytes) -> None:
         try:
-            record = countable.parse(line)
+            record = types.parse_journal_line(line)
+            if record and not isinstance(
+                record, types.CallRecord
+            ):  # calls are most of a journal, and count for nothing
+                self._add(record, seconds_of(record.timestamp))
         except ValueError:
             self.increase("damaged")
-            return
-        if isinstance(record, countable.Record):
-            self._add(record, record.timestamp.timestamp())
 
     def increase(self, series: str, amount: int = 1) -> None:
         self.totals[series] = self.totals.get(series, 0) + amount
 
     def add_death(self, run_id: str, when: float) -> None:
         """Count a run that ended without a seal. Should one come after all, it is a change of verdict."""
-        self.open_runs.pop(run_id, None)
+        run = self.open_runs.pop(run_id, None)
         self.dead_runs.add(run_id)
-        self._happened(f"runs {UNVERIFIED}", when)
+        self._happened(f"runs {UNVERIFIED}", when, run_id)
+        if run and run.trouble:
+            self._happened(f"deaths {run.trouble}", when, run_id)
 
-    def _add(self, record: countable.Record, when: float) -> None:
+    def keep_later_events(self, other: Self) -> None:
+        for series, when in other.latest.items():
+            if when > self.latest.get(series, 0):
+                self.latest[series], self.latest_run[series] = when, other.latest_run.get(series, "")
+
+    def _add(self, record: types.Record, when: float) -> None:
         match record:
-            case countable.Start():
+            case types.Start():
                 self._start(record, when)
-            case countable.Seal():
+            case types.Seal():
                 self._seal(record, when)
-            case countable.Usage():
-                for model, count in record.responses.items():
-                    self.increase(f"responses {model if _CANONICAL_MODEL.fullmatch(model) else 'unknown'}", count)
-            case countable.Switch() | countable.SwitchDetail():
-                source = record.source if record.source in SOURCES else "unknown"
-                if isinstance(record, countable.Switch):
-                    self._happened(f"switches {source} {record.floor}", when)
-                self._cost(source, record.cache_write_usd, when)
-            case countable.Denial():
-                self._happened(f"denials {record.hook if _HOOK_EVENT.fullmatch(record.hook) else 'unknown'}", when)
-            case countable.Error():
-                self._happened(f"errors {record.component if record.component in COMPONENTS else 'unknown'}", when)
+            case types.Usage():
+                self._usage(record)
+            case types.SwitchRecord() | types.SwitchDetail():
+                self._switch(record, when)
+            case types.Halt():
+                self._note_trouble(record)
+            case types.Denial():
+                hook = record.hook if _HOOK_EVENT.fullmatch(record.hook) else "unknown"
+                self._happened(f"denials {hook}", when, record.run_id)
+            case types.Error():
+                self._happened(f"errors {_one_of(COMPONENTS, record.component)}", when, record.run_id)
 
-    def _start(self, start: countable.Start, when: float) -> None:
+    def _usage(self, usage: types.Usage) -> None:
+        for model, count in usage.responses.items():
+            self.increase(f"responses {model if _CANONICAL_MODEL.fullmatch(model) else 'unknown'}", count)
+        for effort, count in usage.efforts.items():
+            self.increase(f"efforts {_one_of(EFFORTS, effort)}", count)
+
+    def _switch(self, switch: types.SwitchRecord | types.SwitchDetail, when: float) -> None:
+        source = _one_of(SOURCES, switch.source)
+        if isinstance(switch, types.SwitchRecord):
+            self._happened(f"switches {source} {switch.floor}", when, switch.run_id)
+            if switch.floor == "below":
+                self._note_trouble(switch)
+        self._cost(source, switch.cache_write_usd, when)
+
+    def _note_trouble(self, record: types.Halt | types.SwitchRecord) -> None:
+        if run := self.open_runs.get(record.run_id):
+            self.open_runs[record.run_id] = msgspec.structs.replace(run, trouble=record.event)
+
+    def _start(self, start: types.Start, when: float) -> None:
         self._happened("starts", when)
         if self.latest["starts"] == when:
             self.expect_every = start.expect_every_seconds
@@ -85,33 +114,37 @@ class Tally(msgspec.Struct):
         elif start.run_id not in self.dead_runs:
             self.open_runs[start.run_id] = OpenRun(start.lock, when)
 
-    def _seal(self, seal: countable.Seal, when: float) -> None:
+    def _seal(self, seal: types.Seal, when: float) -> None:
         """A run counts under its first verdict, since a counter can't give it back."""
         earlier = seal.amends or (UNVERIFIED if seal.run_id in self.dead_runs else None)
         if earlier is None:
-            self._happened(f"runs {seal.verdict}", when)
+            self._happened(f"runs {seal.verdict}", when, seal.run_id)
             if not self.open_runs.pop(seal.run_id, None):
                 self.early_seals.append(seal.run_id)
                 del self.early_seals[:-_EARLY_SEALS_KEPT]
         elif earlier != seal.verdict:
             self.increase(f"changes {earlier} {seal.verdict}")
-            self._note_time(f"runs {seal.verdict}", when)  # which is what the alerts read
+            self._note_time(f"runs {seal.verdict}", when, seal.run_id)  # which is what the alerts read
 
     def _cost(self, source: str, usd: object, when: float) -> None:
         if not isinstance(usd, int | float) or not 0 < usd < 10**6:
             return
         units = round(usd * UNITS_PER_USD)
-        self._happened(f"cost {source}", when, units)
+        self._happened(f"cost {source}", when, amount=units)
         hour = self.hourly_cost.setdefault(int(when // 3600), {})
         hour[source] = hour.get(source, 0) + units
         if len(self.hourly_cost) > 48:
             del self.hourly_cost[min(self.hourly_cost)]
 
-    def _happened(self, series: str, when: float, amount: int = 1) -> None:
+    def _happened(self, series: str, when: float, run_id: str = "", amount: int = 1) -> None:
         self.increase(series, amount)
-        self._note_time(series, when)
+        self._note_time(series, when, run_id)
 
-    def _note_time(self, series: str, when: float) -> None:
+    def _note_time(self, series: str, when: float, run_id: str) -> None:
         # A time from a clock that ran ahead gives way, or it would hide every event until that day.
-        if not when <= self.latest.get(series, 0) <= time.time():
-            self.latest[series] = when
+        if not when < self.latest.get(series, 0) <= time.time():
+            self.latest[series], self.latest_run[series] = when, run_id
+
+
+def _one_of(known: tuple[str, ...], value: str) -> str:
+    return value if value in known else "unknown"

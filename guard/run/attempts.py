@@ -1,190 +1,181 @@
-"""Starting the client under guard, once or until it is approved."""
+"""Starting the command under guard: a script once, and a client once or until it is approved."""
 
-import signal
-import time
+import os
 from collections.abc import Callable
-from dataclasses import dataclass
 
-from guard.base.codec import dumps
 from guard.base.errors import EvidenceError
-from guard.base.files import read_bytes
-from guard.client.command import Command
-from guard.evidence.activity import Activity, descends
-from guard.evidence.ledger import Ledger
-from guard.evidence.scan import answer_deadline, scan
-from guard.policy.rules import Policy
-from guard.records.state import StateDir
-from guard.records.verdict import BELOW_FLOOR
-from guard.run.arming import Arming
-from guard.run.output import Relay, StreamRelay
-from guard.run.process import Supervisor
-from guard.run.recovery import NoRecoveryError, Retry, plan_retry, rewind_if_halted
-
-_LONGEST_WAIT = 3600.0
-
-
-@dataclass(frozen=True)
-class Job:
-    command: Command
-    policy: Policy
-    state: StateDir
-    tell: Callable[[str], None]
-    output: str | None = None
-    retries: int = 0
-    retry_wait: float = 0
+from guard.client.command import Command, client_position
+from guard.client.setup import Setup
+from guard.core.conversation import descends
+from guard.hooks.options import NOTIFY_VARIABLE
+from guard.relay.route import NoRouteError
+from guard.run.job import Guard
+from guard.run.member import Member
+from guard.run.members import Members
+from guard.run.output import Output, StreamOutput
+from guard.run.recovery import NoRecoveryError, Retry, plan_retry
+from guard.run.witness import route_for
 
 
 class Attempts:
-    def __init__(self, job: Job, folder: str) -> None:
-        self.job = job
-        self.policy = job.policy
-        self.folder = folder
-        self.supervisor = Supervisor()
-        self.relay = self._choose_relay()
-        self.status: int | None = None  # the client's, once it has run
-        self.notes: list[str] = []
-        self._count = 0
+    def __init__(self, guard: Guard, seal_so_far: Callable[[], str | None]) -> None:
+        """`seal_so_far` is for a host, and returns the objection that the seal has, if any."""
+        self._guard = guard
+        self._seal_so_far = seal_so_far
+        self._position = 0 if guard.job.has_host else client_position(guard.job.words)
+        self._command = None if self._position is None else Command.parse(guard.job.words[self._position :])
+        self._environment = {name: value for name, value in os.environ.items() if name != NOTIFY_VARIABLE}
+        self._members: Members | None = None
         self._retry: Retry | None = None
+        self.output = self._choose_output()
+        self.status: int | None = None  # the command's, once it has run
+        self.notes: list[str] = []
 
     @property
     def failure(self) -> str | None:
-        if self.supervisor.stopped_by:
-            return f"stopped by {self.supervisor.stopped_by.name}"
+        who = "client" if self._command else "script"
+        if stopped_by := self._guard.supervisor.stopped_by:
+            return f"stopped by {stopped_by.name}"
         if self.status and self.status < 0:
-            return f"the client was killed by signal {-self.status}"
-        return f"the client exited with status {self.status}" if self.status else None
+            return f"the {who} was killed by signal {-self.status}"
+        return f"the {who} exited with status {self.status}" if self.status else None
 
-    def run(self, arming: Arming) -> None:
-        self.relay.hides_hooks = not arming.has_own_hooks
-        command = self._preflight(arming)
-        if command is None:
-            if not self.policy.enforcing:
-                self.run_unguarded()
-        elif self.job.retries and self.policy.enforcing:
-            self._with_backoff(lambda: self._attempt_and_plan(command, arming))
-        else:
-            self._attempt(arming.arm(command))
+    def run(self) -> None:
+        policy, members = self._guard.job.policy, Members(self._guard)
+        self._members = members
+        try:
+            if not self._command:
+                self._run_script(members)
+            elif policy.retries and policy.enforcing:
+                self._run_with_retries(members, self._command)
+            else:
+                self._attempt(members, self._command)
+        finally:
+            members.end()
+            self.notes += members.notes
 
     def run_unguarded(self) -> None:
-        self.status = self.supervisor.run(self.job.command.words, self.relay.receive)
+        self._start(self._guard.job.words, self._environment)
 
-    def _choose_relay(self) -> Relay:
-        job = self.job
-        streams = job.command.value("--output-format") == "stream-json"
-
-        def stop() -> None:
-            self.supervisor.stop(signal.SIGTERM)
-
-        if not streams:
-            live = not self.policy.enforcing and not job.output
-            return Relay(live=live, to_file=bool(job.output), on_broken_pipe=stop)
+    def _choose_output(self) -> Output:
+        job, stop, command = self._guard.job, self._guard.supervisor.terminate, self._command
+        folder = self._guard.folder if job.policy.enforcing else None
+        if not command or command.value("--output-format") != "stream-json":
+            # No client gives a script a weak answer, so what it prints need not wait.
+            return Output(stop, folder, live=not (command and job.policy.enforcing), to_file=bool(job.output))
         # A host that streams its input waits for each result, so a rejection can't be held back for a retry.
-        may_retry = bool(job.retries) and job.command.value("--input-format") != "stream-json"
-        return StreamRelay(self._objection, to_file=bool(job.output), may_retry=may_retry, on_broken_pipe=stop)
+        may_retry = bool(job.policy.retries) and not command.streams_input
+        return StreamOutput(stop, folder, self._objection, to_file=bool(job.output), may_retry=may_retry)
 
-    def _preflight(self, arming: Arming) -> Command | None:
-        """The command to run, or None if it would run unguarded or on a model that can't qualify."""
-        command, policy = self.job.command, self.policy
-        model = command.value("--model") or ""
-        refusal = policy.refusal_of_request(model) and policy.refusal_of_request(arming.resolve(model))
+    def _start(self, words: list[str], environment: dict[str, str], feed: bytes | None = None) -> None:
+        self.status = self._guard.supervisor.run(words, environment, self.output.receive, feed)
+        self.output.end_attempt()
+
+    def _run_script(self, members: Members) -> None:
+        guard, run = self._guard, self._guard.run
+        environment = self._environment | {"PATH": f"{guard.shim_folder}:{os.environ.get('PATH', os.defpath)}"}
+        member = None
         try:
-            if refusal and policy.enforcing:
-                raise NoRecoveryError(f"--model: {refusal}{policy.remedy(model)}")
-            arming.prove()
-            return self._rewind_if_halted(command) if policy.enforcing else command
-        except NoRecoveryError as error:
-            with Ledger.open(self.folder) as ledger:
-                ledger.condemn(BELOW_FLOOR, str(error))
-            self.notes += [error.detail] if error.detail else []
+            member = self._witness_for_script(members)
         except EvidenceError as error:
-            with Ledger.open(self.folder) as ledger:
-                ledger.fail("run", str(error))
-        return None
+            run.fail("run", str(error))
+            if run.policy.enforcing:
+                return
+        with guard.lock:
+            span = run.files.spans.open()
+            run.files.spans.note(span)
+        self._start(guard.job.words, (member.environment if member else environment) | members.variables)
+        with guard.lock:
+            if member:
+                member.client_ended(failed=bool(self.failure))
+            if run.fault and not run.policy.enforcing:
+                run.files.spans.taint_commands()
 
-    def _rewind_if_halted(self, command: Command) -> Command:
-        command, rewind = rewind_if_halted(command, self.policy, self.job.state)
-        if rewind:
-            self.job.tell(f"rewinding to before the weak response that halted run {rewind.run_id}")
-            with Ledger.open(self.folder) as ledger:
-                self._log(ledger, "rewind", halted_run=rewind.run_id)
-        return command
+    def _witness_for_script(self, members: Members) -> Member | None:
+        """For the clients that it starts by their path, or from an SDK."""
+        if self._guard.job.policy.witness == "transcript":
+            return None
+        setup = Setup(Command("claude", ()), self._environment, os.getcwd())
+        way_out = "If the script finds `claude` on PATH, pass --witness transcript"
+        try:
+            member = Member(self._guard, setup, route_for(setup, None))
+        except NoRouteError as error:
+            raise EvidenceError(f"the relay can't be put in the script's path: {error}. {way_out}") from None
+        members.going.append(member)
+        member.client.is_shared = True
+        if names := member.overridden_variables(setup):
+            raise EvidenceError(
+                f"{names[0]} in the client's settings would take the script's clients round the relay. "
+                f"Set it in the environment instead. {way_out}"
+            )
+        return member
 
-    def _attempt(self, command: Command, feed: bytes | None = None) -> None:
-        self._count += 1
-        self.status = self.supervisor.run(command.words, self.relay.receive, feed)
-        self.relay.end_attempt()
-        with Ledger.open(self.folder) as ledger:
-            scan(ledger, self.policy, final=True)
-            if not ledger.sessions and not self.failure:
-                ledger.fail("run", "the client did not run the guard's hooks")
-        remedies = (self.policy.remedy(model, agent) for agent, model in ledger.weak(self.policy))
-        self.notes = [remedy.removeprefix(". ") for remedy in remedies if remedy]
-
-    def _attempt_and_plan(self, command: Command, arming: Arming) -> bool:
-        """True if another attempt might end better."""
-        if self._retry and self.supervisor.stopped_by:
-            return False
-        if self._retry:
-            self._start_over(self._retry, arming)
-            self._attempt(arming.arm(self._retry.command), self._retry.feed)
+    def _attempt(self, members: Members, command: Command, feed: bytes | None = None) -> None:
+        if wrapper := self._guard.job.words[: self._position]:
+            # The wrapper may set variables or change folder, so the client is armed only once it is called.
+            start = [*wrapper, members.shim("client", "main", command.program), *command.words[1:]], self._environment
+        elif not (armed := members.start_main(command, self._environment, os.getcwd())):
+            return
         else:
-            self._attempt(arming.arm(command))
-        ledger = Ledger.peek(self.folder)
-        if not ledger.fault or self.supervisor.stopped_by:
+            start = armed
+        if isinstance(self.output, StreamOutput):
+            self.output.hides_hooks = not (
+                members.main.client.setup if members.main else Setup(command, self._environment, os.getcwd())
+            ).own_hooks
+        self._start(*start, feed)
+        if members.main:
+            with self._guard.lock:
+                members.main.client_ended(failed=bool(self.failure))
+
+    def _run_with_retries(self, members: Members, command: Command) -> None:
+        import tenacity  # only a run that may retry pays for the import
+
+        def pause(state: tenacity.RetryCallState) -> None:
+            fault = self._guard.run.fault
+            self._guard.pause(f"halted: {fault and fault.reason}", state.attempt_number)
+
+        tenacity.Retrying(
+            retry=tenacity.retry_if_result(bool),
+            stop=tenacity.stop_after_attempt(self._guard.job.policy.retries + 1),
+            before_sleep=pause,
+            retry_error_callback=lambda _: self.notes.append("no retries are left"),
+        )(self._attempt_and_plan, members, command)
+
+    def _attempt_and_plan(self, members: Members, command: Command) -> bool:
+        """True if another attempt might end better."""
+        guard = self._guard
+        if self._retry and members.main and not guard.supervisor.stopped_by:
+            self._start_over(self._retry, members.main)
+            self._attempt(members, self._retry.command, self._retry.feed)
+        elif not self._retry:
+            self._attempt(members, command)
+        if not guard.run.fault or not members.main or guard.supervisor.stopped_by or guard.job.has_host:
             return False
         try:
-            self._retry = plan_retry(command, ledger, self.policy, arming.resolve(command.value("--model") or ""))
+            with guard.lock:
+                self._retry = plan_retry(command, members.main)
         except NoRecoveryError as error:
             self.notes += [f"not retried: {error}", *filter(None, [error.detail])]
             return False
         return True
 
-    def _with_backoff(self, attempt: Callable[[], bool]) -> None:
-        import tenacity  # only a run that may retry pays for the import
-
-        def announce(state: tenacity.RetryCallState) -> None:
-            fault = Ledger.peek(self.folder).fault
-            wait = f"retry {state.attempt_number} of {self.job.retries} in {state.upcoming_sleep:g} s"
-            self.job.tell(f"halted: {fault and fault['reason']}; {wait}")
-
-        tenacity.Retrying(
-            retry=tenacity.retry_if_result(bool),
-            stop=tenacity.stop_after_attempt(self.job.retries + 1),
-            wait=tenacity.wait_exponential(self.job.retry_wait, max=max(_LONGEST_WAIT, self.job.retry_wait)),
-            sleep=self.supervisor.sleep,
-            before_sleep=announce,
-            retry_error_callback=lambda _: self.notes.append("no retries are left"),
-        )(attempt)
-
-    def _start_over(self, retry: Retry, arming: Arming) -> None:
-        self.relay.start_over()
-        number, model = retry.first_dropped, retry.command.value("--model")
-        with Ledger.open(self.folder) as ledger:
-            dropped = sum(descends(response, number) for response in Activity(self.folder).kept)
-            ledger.note("rewind", number=number)
-            ledger.start_over(model and arming.resolve(model))
-            shown = model and self.policy.recorded(model)
-            self._log(ledger, "retry", attempt=self._count + 1, model=shown, discarded=dropped)
+    def _start_over(self, retry: Retry, member: Member) -> None:
+        run, client, model = self._guard.run, member.client, retry.command.value("--model")
+        self.output.start_over()
+        with self._guard.lock:
+            own = set(client.conversations.values())
+            dropped = [
+                each for each in run.responses if each.conversation in own and descends(each, retry.first_dropped)
+            ]
+            client.start_over(model and client.setup.resolve(model))
+            member.transcripts.halts.begin_run()
+            run.record_retry(model, len(dropped))
+            run.rewind(dropped)
 
     def _objection(self, response_id: str | None) -> str | None:
-        """The verdict so far, once the transcript holds the response that a result delivers."""
-        deadline = time.monotonic() + answer_deadline(self.policy)
-        while self.policy.enforcing:
-            with Ledger.open(self.folder) as ledger:
-                scan(ledger, self.policy)
-                ledger.flush()
-                judged = not response_id or dumps(response_id).encode() in read_bytes(self.folder + "/log")
-                if not judged and not ledger.fault and time.monotonic() > deadline:
-                    ledger.fail("transcript", "the last response never reached the transcript")
-                if ledger.fault:
-                    return f"{ledger.fault['verdict']}: {ledger.fault['reason']}"
-            if judged:
-                break
-            time.sleep(0.01)
-        return None
-
-    @staticmethod
-    def _log(ledger: Ledger, event: str, **fields: object) -> None:
-        from guard.run.log import run_log  # structlog is slow to import, and a healthy run logs nothing here
-
-        run_log(ledger).info(event, **fields)
+        members, lock = self._members, self._guard.lock
+        if not members or not members.main:
+            return None
+        with lock:
+            objection = members.objection(members.main, response_id, lock.wait)
+            return (self._seal_so_far() if self._guard.job.has_host else None) or objection

@@ -12,6 +12,11 @@ _GRACE = 20.0  # seconds for the client to end after a signal, well within syste
 _TICK = 0.05
 
 
+def exit_status(status: int) -> int:
+    """As a shell gives it."""
+    return status if status >= 0 else 128 - status
+
+
 class Supervisor:
     """From its creation on, a signal stops the run in order rather than killing it, so that it is still sealed."""
 
@@ -29,18 +34,25 @@ class Supervisor:
         if self._child:
             self._child.send_signal(cause)
 
+    def terminate(self) -> None:
+        self.stop(signal.SIGTERM)
+
     def sleep(self, seconds: float) -> None:
         until = time.monotonic() + seconds
         while not self.stopped_by and time.monotonic() < until:
             time.sleep(_TICK)
 
-    def run(self, words: list[str], receive: Callable[[bytes], None], feed: bytes | None = None) -> int:
+    def run(
+        self, words: list[str], environment: dict[str, str], receive: Callable[[bytes], None], feed: bytes | None = None
+    ) -> int:
         """The exit status, negative for a signal. `feed` takes the place of our standard input."""
         if self.stopped_by:
             return -self.stopped_by
         stdin = None if feed is None else subprocess.PIPE
         # Descriptors stay open for arguments like `--mcp-config <(...)`. Python's own are not inherited.
-        with subprocess.Popen(words, stdin=stdin, stdout=subprocess.PIPE, bufsize=0, close_fds=False) as child:
+        with subprocess.Popen(
+            words, stdin=stdin, stdout=subprocess.PIPE, env=environment, bufsize=0, close_fds=False
+        ) as child:
             self._child = child
             try:
                 if self.stopped_by:
@@ -48,13 +60,13 @@ class Supervisor:
                 if child.stdin:
                     child.stdin.write(feed or b"")
                     child.stdin.close()
-                self._relay(child, receive)
+                self._pass_output(child, receive)
             except BaseException:
                 child.terminate()
                 raise
         return child.returncode
 
-    def _relay(self, child: subprocess.Popen[bytes], receive: Callable[[bytes], None]) -> None:
+    def _pass_output(self, child: subprocess.Popen[bytes], receive: Callable[[bytes], None]) -> None:
         assert child.stdout
         pipes = [child.stdout]
         while True:

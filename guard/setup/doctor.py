@@ -6,22 +6,42 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from guard.base.errors import UsageError, describe
+from guard.base.errors import EvidenceError, GuardError, UsageError, describe
 from guard.client import configured_models
-from guard.client.program import version_problem
-from guard.client.settings import REPOSITORY, Settings, handlers, read_settings, settings_paths, table
-from guard.client.variables import DISARMING_VARIABLES, disarming_variables
-from guard.config.sources import NoPolicyError, PolicyFlags, build_policy, load_policy
+from guard.client.command import Command
+from guard.client.program import version_of
+from guard.client.settings import (
+    REPOSITORY,
+    Settings,
+    handlers,
+    is_ours,
+    malformed_hook,
+    managed_paths,
+    read_settings,
+    settings_paths,
+    table,
+)
+from guard.client.setup import Setup
+from guard.client.variables import DISARMING_VARIABLES, disarming_variables, is_on
+from guard.config.sources import NoPolicyError, PolicyFlags, load_policy
 from guard.hooks.events import EVENTS
-from guard.hooks.registration import is_ours, timeout_of
+from guard.hooks.registration import timeout_of
 from guard.policy.names import RANK, Model
+from guard.policy.remedies import CAPPED_AGENTS
 from guard.policy.rules import Policy
 from guard.records.state import StateDir
+from guard.relay.route import NoRouteError
+from guard.run.witness import route_for
 from guard.setup.installation import Place, installed_options
-from guard.setup.proof import fired_hooks
+from guard.setup.proof import may_reach_a_provider, stage_session
 
 _OF_THE_PROJECT = ("project", "local", REPOSITORY)
 _REINSTALL = "Run `model-floor install` again."
+_WHY_NOT_RUN = (
+    "If no other problem explains it: the tool has moved, is broken or is not on PATH (run `model-floor install` "
+    "again), or the client drops the file for an invalid value (see `claude doctor`)."
+)
+_CHILD_SESSION = "CLAUDE_CODE_CHILD_SESSION"
 
 
 @dataclass(frozen=True)
@@ -37,6 +57,8 @@ class Doctor:
         self.flags = flags
         self.state_flag = state_flag
         self.paths = settings_paths(flags.folder)
+        self.paths |= {f"managed {path.name}": path for path in managed_paths()[1:]}
+        self.setup = Setup(Command("claude", ()), os.environ, flags.folder)
         self.paths |= {place.scope: place.path} if place else {}
         self.wanted = place
         self.layers: dict[str, Settings] = {}
@@ -54,14 +76,19 @@ class Doctor:
 
     def examine(self, client: str) -> Iterator[Diagnosis]:
         policy = self._policy()
-        problem = version_problem([client])
-        yield Diagnosis("problem", f"{problem}.") if problem else Diagnosis("ok", "The client is recent enough.")
+        version = None
+        try:
+            version = version_of(client)
+            yield Diagnosis("ok", "The client is recent enough.")
+        except EvidenceError as error:
+            yield Diagnosis("problem", f"{error}.")
         yield from (Diagnosis("problem", problem, "The client skips such a file.") for problem in self.unreadable)
         yield from self._state_folders()
         yield from self._registrations()
         yield from self._hooks_turned_off()
-        if not problem:
+        if version:
             yield from self._proofs(client)
+            yield from self._witnesses(policy, version)
         yield from self._models(policy)
         if not policy.enforcing:
             yield Diagnosis(
@@ -71,7 +98,7 @@ class Doctor:
             "note",
             "--bare, --safe-mode, --restricted, --setting-sources without the hooks' scope, a second --settings and "
             "--no-session-persistence leave a session unguarded, and can't be seen from here.",
-            "Start such a job with `model-floor run`, which refuses or repairs each.",
+            "Start such a job with `model-floor run`, which guards or refuses each.",
         )
         allowlist = json.dumps(_available_models(policy))
         yield Diagnosis("note", "The client's own allowlist is a good companion.", f'"availableModels": {allowlist}')
@@ -83,8 +110,7 @@ class Doctor:
         except NoPolicyError:
             if not self.installed:
                 raise
-        flags = next(reversed(self.installed.values())).flags
-        return build_policy(flags, flags.read_file(), [])
+        return next(reversed(self.installed.values())).policy()
 
     def _shown(self, scope: str) -> str:
         return str(self.paths[scope]).removeprefix(self.flags.folder + "/")
@@ -106,6 +132,10 @@ class Doctor:
             remedy = "Run `model-floor install`. Jobs started by `model-floor run` don't need that."
             yield Diagnosis("problem", f"The hooks are not installed in {where}.", remedy)
         for scope in self.installed:
+            if problem := malformed_hook(self.layers[scope]):
+                yield Diagnosis(
+                    "problem", f"{self._shown(scope)}: {problem}.", "The client runs no hook from that file."
+                )
             ours = {event: handler for event, handler in handlers(self.layers[scope]) if is_ours(handler)}
             for name, event in EVENTS.items():
                 handler, hook = ours.get(name), f"The {name} hook in {self._shown(scope)}"
@@ -127,29 +157,52 @@ class Doctor:
                     yield Diagnosis(
                         "problem", f"{name} in {self._shown(scope)} {DISARMING_VARIABLES[name]}.", "Remove it."
                     )
+        if is_on(self.setup.variables.get(_CHILD_SESSION)):
+            text = f"{_CHILD_SESSION} is set, so an interactive 2.1.251 writes no transcript and is halted."
+            is_inherited = (
+                self.setup.variables[_CHILD_SESSION] == os.environ.get(_CHILD_SESSION) and "CLAUDECODE" in os.environ
+            )
+            yield Diagnosis("note" if is_inherited else "problem", text, "Unset it where sessions start.")
         deciding = [scope for scope, settings in self.layers.items() if "disableAllHooks" in settings][-1:]
         for scope in deciding:
-            if self.layers[scope]["disableAllHooks"] and (scope == "managed" or list(self.installed) != ["managed"]):
+            if self.layers[scope]["disableAllHooks"] and (
+                scope.startswith("managed") or list(self.installed) != ["managed"]
+            ):
                 yield Diagnosis("problem", f"disableAllHooks in {self._shown(scope)} turns hooks off.", "Remove it.")
-        if self.layers.get("managed", {}).get("allowManagedHooksOnly") and "managed" not in self.installed:
+        if any(layer.get("allowManagedHooksOnly") for layer in self.setup.managed) and "managed" not in self.installed:
             text = "allowManagedHooksOnly in the managed settings turns all other hooks off."
             yield Diagnosis("problem", text, "Have an administrator run `model-floor install --scope managed`.")
 
     def _proofs(self, client: str) -> Iterator[Diagnosis]:
+        with_client = not may_reach_a_provider(self.setup.managed)
+        if self.installed and not with_client:
+            text = "Managed settings choose a provider or a login, so no session is staged: it would reach them."
+            yield Diagnosis("note", text, "That the client calls the hooks is not proved.")
         for scope, options in self.installed.items():
-            fired = fired_hooks(client, self.layers, options.last("scope") or scope)
-            if all(fired.values()):
-                yield Diagnosis(
-                    "ok", f"The hooks in {self._shown(scope)} fired on the real client: {', '.join(fired)}."
-                )
+            where = f"in {self._shown(scope)}"
+            try:
+                proof = stage_session(client, self.layers, options, with_client=with_client)
+            except GuardError as error:
+                yield Diagnosis("problem", f"The hooks {where} would block every session: {error}")
                 continue
-            yield Diagnosis(
-                "problem",
-                f"These hooks in {self._shown(scope)} did not run: {', '.join(e for e in fired if not fired[e])}.",
-                "If no other problem explains it: the tool or its policy file has moved or is not on PATH (run "
-                "`model-floor install` again), or the client drops the file for an invalid value "
-                "(see `claude doctor`).",
-            )
+            if missing := [event for event, fired in proof.fired.items() if not fired]:
+                yield Diagnosis("problem", f"These hooks {where} did not run: {', '.join(missing)}.", _WHY_NOT_RUN)
+            if proof.failures:
+                yield Diagnosis("problem", f"The hooks {where} failed: {proof.failures[0]}.", _REINSTALL)
+            if not (missing or proof.failures):
+                how = "fired on the real client" if with_client else "answered"
+                yield Diagnosis("ok", f"The hooks {where} {how}: {', '.join(proof.fired)}.")
+
+    def _witnesses(self, policy: Policy, version: tuple[int, ...]) -> Iterator[Diagnosis]:
+        try:
+            route_for(self.setup, version)
+            under_run = "the transcript, as the policy asks" if policy.witness == "transcript" else "the relay"
+        except NoRouteError as error:
+            under_run = f"{'none' if policy.witness == 'relay' else 'the transcript'}, since {error}"
+        text = f"Under `run` and `model-floor-claude` the witness is {under_run}. Installed hooks use the transcript."
+        behind_gateway = "ANTHROPIC_BASE_URL" in self.setup.variables and not policy.trust_gateway
+        caveat = "If the gateway is LiteLLM, a session with the transcript as witness halts as unverified."
+        yield Diagnosis("note", text, caveat if behind_gateway else "")
 
     def _models(self, policy: Policy) -> Iterator[Diagnosis]:
         choices = [*configured_models.in_variables(os.environ), *configured_models.in_frontmatter(self.flags.folder)]
@@ -166,13 +219,16 @@ class Doctor:
             else:
                 own_floor = f", or give {choice.agent} a floor of its own under [agents]" if choice.agent else ""
                 yield Diagnosis("problem", text, f"Name a stronger model{own_floor}.")
+        if policy.refusal_of_request(family := CAPPED_AGENTS["Explore"], "Explore"):
+            text = f"The built-in Explore agent runs on {family} at most, which would halt a run."
+            yield Diagnosis("problem", text, f'Add under [agents]: Explore = "{family}"')
         if not weak:
             yield Diagnosis("ok", "No setting, variable, agent, command or skill names a model below the floor.")
 
 
 def _available_models(policy: Policy) -> list[str]:
     """The allowlist takes names and their prefixes, not a minimum, so each floor is spelled out to the next major."""
-    floors = policy.floor + [name for rule in policy.agents.values() for name in rule["floor"]]
+    floors = [*policy.floor, *(name for rule in policy.agents.values() for name in rule.floor)]
     models = [model for floor in filter(None, map(policy.model, floors)) for model in _at_least(floor)]
     models += filter(None, map(policy.model, policy.allow))
     denied = list(filter(None, map(policy.model, policy.deny)))

@@ -3,20 +3,31 @@
 import json
 import os
 import shlex
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 from guard.base.errors import UsageError
-from guard.base.files import replace_file
-from guard.client.settings import Settings, add_hooks, handlers, map_handlers, read_settings, settings_path
+from guard.base.files import located, replace_file
+from guard.client.settings import (
+    Settings,
+    add_hooks,
+    handlers,
+    is_ours,
+    malformed_hook,
+    map_handlers,
+    read_settings,
+    settings_path,
+)
 from guard.config.sources import PolicyFlags, load_policy, policy_variables
-from guard.evidence.artifacts import located
-from guard.hooks.context import Options
-from guard.hooks.registration import Registration, direct_launcher, is_ours
+from guard.hooks.events import EVENTS
+from guard.hooks.options import NOTIFY_VARIABLE, Options
+from guard.hooks.registration import Registration, direct_launcher, package_folders
 from guard.policy.rules import Policy
+from guard.policy.validation import refuse_unchecked_promises
 from guard.records.state import SHELL_DEFAULT, StateDir
 
-_AS_FLAGS = {f"MODEL_FLOOR_{name}" for name in ("FLOOR", "PIPELINE", "ARTIFACTS", "MODE")}
+_AS_FLAGS = {f"MODEL_FLOOR_{name}" for name in ("FLOOR", "PIPELINE", "ARTIFACTS", "MODE", "EFFORT")}
 _OBSERVE_LINE = "^[[:space:]]*mode[[:space:]]*=[[:space:]]*.observe"
 
 
@@ -37,10 +48,15 @@ class Place:
 def install(place: Place, flags: PolicyFlags, state_flag: str | None) -> bool:
     """False if nothing had to change."""
     policy, flags = load_policy(flags), flags.with_default_file()
+    refuse_unchecked_promises(policy)
     # A shared file serves other users and machines, each with a state folder of its own.
     state = None if place.scope in ("project", "managed") and not state_flag else StateDir.locate(state_flag)
     settings = read_settings(place.path)
-    groups = _registration(place, flags, policy, state).groups()
+    if problem := malformed_hook(settings):
+        raise UsageError(
+            f"{place.path}: {problem}. The client would run no hook from this file. Correct it and try again."
+        )
+    groups = _registration(place, flags, policy, state).groups(EVENTS)
     changed = add_hooks(_without_ours(settings), groups, place.path)
     if state:
         state.create()
@@ -57,16 +73,20 @@ def installed_options(settings: Settings) -> Options | None:
     for _, handler in handlers(settings):
         if is_ours(handler) and " --scope " in handler["command"]:
             words = shlex.split(handler["command"])
-            return Options(words[words.index("--scope") : words.index("||") if "||" in words else None])
+            return Options(
+                words[words.index("--scope") : words.index("||") if "||" in words else None], os.environ, os.getcwd()
+            )
     return None
 
 
 def _registration(place: Place, flags: PolicyFlags, policy: Policy, state: StateDir | None) -> Registration:
     variables = {name.upper() for name in policy_variables()}
-    if unseen := variables - _AS_FLAGS:
+    if unseen := variables - _AS_FLAGS - {NOTIFY_VARIABLE}:
         raise UsageError(f"{min(unseen)} is set, but hooks don't read variables. Put the setting in the policy file.")
     portable = place.scope == "project"
-    config = flags.config and _inside(flags.folder, flags.config) if portable else flags.config
+    config = flags.file and _inside(flags.folder, flags.file) if portable else flags.file
+    if not portable:
+        _refuse_passing_copy()
     fixed_mode = flags.mode or "MODEL_FLOOR_MODE" in variables or not config
     fixed_pipeline = flags.pipeline or "MODEL_FLOOR_PIPELINE" in variables or not config
     options = [("scope", place.scope), ("pipeline" if fixed_pipeline else "label", policy.pipeline)]
@@ -74,6 +94,9 @@ def _registration(place: Place, flags: PolicyFlags, policy: Policy, state: State
     options += [("state-dir", state.path)] if state else []
     options += [("mode", policy.mode)] if fixed_mode else []
     options += [("floor", name) for name in policy.floor if flags.floor or "MODEL_FLOOR_FLOOR" in variables]
+    options += (
+        [("effort", policy.effort)] if policy.effort and (flags.effort or "MODEL_FLOOR_EFFORT" in variables) else []
+    )
     if flags.artifact or "MODEL_FLOOR_ARTIFACTS" in variables:
         options += [("artifact", pattern) for _, pattern in policy.artifacts]
     observing = "false" if policy.enforcing else "true"
@@ -87,6 +110,17 @@ def _registration(place: Place, flags: PolicyFlags, policy: Policy, state: State
         shlex.quote(state.path) if state else SHELL_DEFAULT,
         observing,
     )
+
+
+def _refuse_passing_copy() -> None:
+    """The hooks name this copy of the tool, so they would block every session once a cache is pruned."""
+    for folder in (Path(sys.prefix), *package_folders()):
+        # A virtual environment has the tag that marks a cache too.
+        if any((above / "CACHEDIR.TAG").exists() and not (above / "pyvenv.cfg").exists() for above in folder.parents):
+            raise UsageError(
+                "this copy of model-floor lies in a cache, as under uvx or `pipx run`, and may vanish. "
+                "Install it with `uv tool install` or `pipx install`, and run that one."
+            )
 
 
 def _inside(project: str, config: str) -> str:

@@ -2,22 +2,32 @@
 
 import json
 import os
+import re
 import shutil
 import tempfile
+from dataclasses import dataclass
 from pathlib import Path
 from types import UnionType
 
-from guard.client.settings import REPOSITORY, Settings, map_handlers, table, without_effect, without_plugins
+from guard.client.settings import (
+    REPOSITORY,
+    Settings,
+    handlers,
+    is_ours,
+    map_handlers,
+    table,
+    without_effect,
+    without_plugins,
+)
 from guard.client.stream import prompt_line
 from guard.client.variables import DISARMING_VARIABLES
+from guard.drill.scenes import Cast
 from guard.drill.stage import Stage
-from guard.hooks.context import PROBE_VARIABLE
-from guard.hooks.probe import witness_path
-from guard.hooks.registration import is_ours
+from guard.hooks.options import PROBE_VARIABLE, Options
+from guard.records.types import Error, Seal, parse_journal_line
 from guard.setup.installation import installed_options
 
 _EVENTS = ("SessionStart", "UserPromptSubmit", "PreModelSwitch", "PreToolUse", "Stop", "SessionEnd")
-_WITHOUT_A_PROMPT = ("SessionStart", "SessionEnd")
 _VARIABLES = (*DISARMING_VARIABLES, "CLAUDE_CODE_SHELL_PREFIX", "PATH")
 # They run a program, reach a network, or would stop the staged switch before it gets to a hook.
 # A value of another type stays in, as the client drops the whole file for it.
@@ -38,27 +48,63 @@ _COPIES = {
 }
 
 
-def fired_hooks(client: str, layers: dict[str, Settings], scope: str) -> dict[str, bool]:
-    """For each event that was staged, whether the hook in this scope was called and could load its policy."""
+@dataclass
+class Proof:
+    fired: dict[str, bool]  # by event: whether the guard process answered the scope's hook
+    failures: list[str]  # of the guard itself
+
+
+def may_reach_a_provider(managed: list[Settings]) -> bool:
+    """Managed settings can't be copied or left out, so a client that starts under these would leave the stage."""
+    variables = (name for layer in managed for name in table(layer, "env"))
+    chooses = any(re.match("ANTHROPIC_|CLAUDE_CODE_USE_|.*_PROXY$", name.upper()) for name in variables)
+    return chooses or any(re.search("Helper|Auth|Credential|forceLogin", key) for layer in managed for key in layer)
+
+
+def stage_session(client: str, layers: dict[str, Settings], options: Options, *, with_client: bool) -> Proof:
+    """The hooks take the path of a real session, up to its seal, but keep their records on the stage.
+
+    Without the client, only the switch guard's command is called.
+    """
+    scope, policy = options.last("scope"), options.policy()
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as root, Stage(client, Path(root)) as stage:
-        for name in layers.keys() & _COPIES.keys():
-            (stage.root / _COPIES[name]).parent.mkdir(exist_ok=True)
-            (stage.root / _COPIES[name]).write_text(json.dumps(_harmless(layers[name])))
-            _copy_policy(layers[name], stage.work)
-        if REPOSITORY in layers:
-            (stage.root / ".git").mkdir()
-        stage.env |= {name: os.environ[name] for name in _VARIABLES if name in os.environ} | {PROBE_VARIABLE: root}
-        command = [client, *(["--settings", str(stage.root / _COPIES["file"])] if "file" in layers else [])]
-        # Managed settings can't be copied or left out. If they choose a provider, a prompt would really be sent.
-        managed = table(layers.get("managed", {}), "env")
-        if any(name.startswith(("ANTHROPIC_", "CLAUDE_CODE_USE_")) for name in managed):
-            events: tuple[str, ...] = _WITHOUT_A_PROMPT
-            stage.call([*command, "--init-only"])
-        else:
-            events = _EVENTS
-            command += ["-p", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose"]
+        _furnish(stage, layers)
+        cast, effort = Cast.for_policy(policy), policy.effort_of(None)
+        if with_client:
+            command = [client, *(["--settings", str(stage.root / _COPIES["file"])] if "file" in layers else [])]
+            command += ["-p", "--model", cast.strong, *(["--effort", effort] if effort else [])]
+            command += ["--input-format", "stream-json", "--output-format", "stream-json", "--verbose"]
             stage.call(command, (prompt_line("/model haiku") + prompt_line("write")).decode())
-        return {event: os.path.exists(witness_path(root, scope, event)) for event in events}
+        else:
+            hooks = (
+                handler for layer in layers.values() for event, handler in handlers(layer) if event == "PreModelSwitch"
+            )
+            payload = json.dumps({"hook_event_name": "PreModelSwitch", "to_model": cast.weak})
+            for handler in filter(is_ours, hooks):
+                stage.call(["/bin/sh", "-c", handler["command"]], payload)
+        fired = (stage.state / "fired").read_text().splitlines()
+        lines = (line for path in stage.state.glob("journal/*/*") for line in path.read_bytes().splitlines())
+        records = list(map(parse_journal_line, lines))
+    failures = [str(record.reason) for record in records if isinstance(record, Error)]
+    if with_client and fired and not any(isinstance(record, Seal) for record in records):
+        failures.append("the staged run was not sealed")
+    return Proof(
+        {event: f"{scope} {event}" in fired for event in (_EVENTS if with_client else ["PreModelSwitch"])}, failures
+    )
+
+
+def _furnish(stage: Stage, layers: dict[str, Settings]) -> None:
+    for name in layers.keys() & _COPIES.keys():
+        (stage.root / _COPIES[name]).parent.mkdir(exist_ok=True)
+        (stage.root / _COPIES[name]).write_text(json.dumps(_harmless(layers[name])))
+        _copy_policy(layers[name], stage.work)
+    if REPOSITORY in layers:
+        (stage.root / ".git").mkdir()
+    stage.state.mkdir(parents=True)
+    (stage.state / "fired").touch()
+    stage.env |= {name: os.environ[name] for name in _VARIABLES if name in os.environ}
+    # The scripted API is the proxy too, so that a request for any other host ends there.
+    stage.env |= {PROBE_VARIABLE: str(stage.state), "https_proxy": stage.api.url, "no_proxy": "127.0.0.1"}
 
 
 def _copy_policy(settings: Settings, work: Path) -> None:

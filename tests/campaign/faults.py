@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 from tests.support.records import GUARD
+from tests.support.session import is_guard_process, processes_with_home
 
 FAULTS = {}
 
@@ -27,15 +28,7 @@ def unavailable(name):
 
 
 def processes(trial):
-    """By PID, the command lines of all that the trial has started. They alone have its home."""
-    found = {}
-    for folder in Path("/proc").glob("[0-9]*"):
-        try:
-            if f"HOME={trial.home}\0".encode() in (folder / "environ").read_bytes():
-                found[int(folder.name)] = (folder / "cmdline").read_bytes().decode(errors="replace").split("\0")
-        except OSError:
-            continue
-    return found
+    return processes_with_home(trial.home)
 
 
 def strike(trial, wanted, number=signal.SIGKILL):

@@ -2,8 +2,7 @@ import shlex
 
 import pytest
 
-from guard.base.errors import UsageError
-from guard.client.command import Command
+from guard.client.command import Command, client_position
 from guard.client.settings import anchored
 
 
@@ -12,23 +11,27 @@ def parse(line):
 
 
 @pytest.mark.parametrize(
-    ("line", "launcher"),
+    ("line", "position"),
     [
-        ("claude 'ask claude' -p", "claude"),
-        ("timeout -s TERM 1h /opt/claude-2.1 -p x", "timeout -s TERM 1h /opt/claude-2.1"),
-        ("npx @anthropic-ai/claude-code@latest -p x", "npx @anthropic-ai/claude-code@latest"),
-        ("flock /tmp/claude.lock /opt/claude -p x", "flock /tmp/claude.lock /opt/claude"),
-        ("./wrapper --model claude-opus-5 -p x", "./wrapper"),
+        ("claude 'ask claude' -p", 0),
+        ("/opt/claude-2.1 -p x", 0),
+        ("timeout -s TERM 1h claude -p x", 4),
+        ("flock claude.lock claude -p x", 2),
+        ("sudo -u claude claude -p x", 3),
+        ("npx @anthropic-ai/claude-code@latest -p x", None),
+        ("./job.sh -p blog", None),
+        ("./claude-nightly.sh -p blog", None),
+        ("make claude", None),
     ],
 )
-def test_the_client_is_found_behind_its_wrappers(line, launcher):
-    assert shlex.join(parse(line).launcher) == launcher
-    assert parse(line).words == shlex.split(line)
+def test_the_client_is_found_behind_its_wrappers_and_a_script_is_not_taken_for_it(line, position, tmp_path, monkeypatch):
+    (tmp_path / "claude").touch(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert client_position(shlex.split(line)) == position
 
 
-def test_a_command_without_print_is_refused():
-    with pytest.raises(UsageError, match="-p"):
-        parse("./nightly.sh")
+def test_short_flags_may_stand_together():
+    assert parse("claude -pr 123 write").value("--resume") == "123"
 
 
 def test_text_that_looks_like_a_flag_is_no_flag():

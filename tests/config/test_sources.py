@@ -1,10 +1,12 @@
 import json
+from dataclasses import replace
 
 import pytest
 
 from guard.base.errors import UsageError
 from guard.config.sources import PolicyFlags, load_policy
 from guard.config.writing import as_toml
+from guard.policy.rules import AgentRule
 
 FULL = """floor = "claude-opus-5"
 artifacts = ["drafts/*.md"]
@@ -36,7 +38,7 @@ def test_every_key_is_read(load, tmp_path):
     policy = load(FULL)
     assert policy.artifacts == [(str(tmp_path), "drafts/*.md")]
     assert (policy.expect_every, policy.gate_deadline, policy.max_switch_usd) == (93600, 1800, 0.5)
-    assert policy.agents["test-runner"] == {"floor": ["sonnet"], "tools": ["Bash"]}
+    assert policy.agents["test-runner"] == AgentRule(["sonnet"], ["Bash"])
     assert policy.pipeline == tmp_path.name
 
 
@@ -52,8 +54,8 @@ def test_letter_case_does_not_matter(load):
 
 
 def test_a_written_policy_reads_back(load):
-    policy = load(FULL).replace(artifacts=[], expect_every=None)
-    assert vars(load(as_toml(policy))) == vars(policy)
+    policy = replace(load(FULL), artifacts=[], expect_every=None)
+    assert load(as_toml(policy)) == policy
 
 
 def test_flags_outrank_variables_which_outrank_the_file(load, monkeypatch):
@@ -83,7 +85,12 @@ def test_a_bad_variable_is_named(load, monkeypatch):
         ('floor = "opus"\n[cost]\nmax_usd = 1', "cost.max_usd: .*max_switch_usd"),
         ('floor = "opus"\n[cost]\nmax_switch_usd = true', "cost.max_switch_usd: write an amount"),
         ('floor = "opus"\n[cost]\nmode = "observe"', "at the top of the file"),
-        ('floor = "opus"\n[agents]\nmode = "observe"', "agents.mode"),
+        ('floor = "opus"\n[agents]\nmode = "observe"', "agents.mode: .*at the top"),
+        ('floor = "opus"\n[agents]\ndeny = ["opus-5-5"]', "agents.deny: .*at the top"),
+        ('floor = "opus"\n[names]\nDeny = "opus-5-5"', "names.Deny: .*at the top"),
+        ('floor = "opus"\neffort = "hard"', "effort: .*xhigh"),
+        ('floor = "opus"\nnotify = "hooks.example"', "notify: .*https"),
+        ('floor = "opus"\nretry_wait = 30', "retry_wait: .*unit"),
         ('floor = "opus"\n[agents]\na = { floor = "haiku", tool = [] }', "agents.a.tool: .*tools"),
         ('floor = "opus"\ngate_deadline = 30', "gate_deadline: .*unit"),
         ('floor = "opus"\ngate_deadline = "2d"', "gate_deadline: .*12h"),
@@ -139,7 +146,7 @@ def test_a_variable_changes_only_the_keys_of_a_table_that_it_names(load, monkeyp
     monkeypatch.setenv("MODEL_FLOOR_AGENTS", '{"test-runner": {"floor": "haiku"}}')
     policy = load(FULL)
     assert (policy.over_limit, policy.max_switch_usd) == ("ask", 0.5)
-    assert policy.agents["test-runner"] == {"floor": ["haiku"], "tools": ["Bash"]}
+    assert policy.agents["test-runner"] == AgentRule(["haiku"], ["Bash"])
     assert "link-check" in policy.agents
 
 

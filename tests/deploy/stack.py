@@ -10,7 +10,7 @@ from datetime import datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlencode
 
-from tests.metrics.servers import ROOT, eventually, get, server
+from tests.metrics.servers import ROOT, eventually, free_address, get, server
 
 
 class Stack:
@@ -27,6 +27,11 @@ class Stack:
 
     def delivered(self, pipeline):
         return _of(pipeline, self._delivered)
+
+    def advice(self, pipeline):
+        """The commands that the pipeline's alerts name, less `model-floor`."""
+        descriptions = (alert["annotations"]["description"] for alert in self.delivered(pipeline))
+        return {command for text in descriptions for command in re.findall(r"`model-floor (.*?)`", text)}
 
     def expect_alerts(self, pipeline, *expected):
         """Exactly these names and severities reach the webhook for the pipeline's runs so far."""
@@ -86,5 +91,7 @@ def monitoring(folder, exporters=(), pushgateways=()):
         for name, addresses in targets.items():
             (config / f"targets/{name}.yml").write_text(json.dumps([{"targets": addresses}]))
         flags = [f"--config.file={config}/prometheus.yml", f"--storage.tsdb.path={folder}/series"]
-        prometheus = started.enter_context(server("prometheus", *flags, "--rules.alert.resend-delay=1s"))
+        prometheus = free_address()
+        flags += [f"--web.user-assets={config}/pages", f"--web.external-url=http://{prometheus}"]
+        started.enter_context(server("prometheus", *flags, "--rules.alert.resend-delay=1s", address=prometheus))
         yield Stack(prometheus, delivered)

@@ -10,9 +10,10 @@ import pytest
 from guard.base.clock import timestamp
 from tests.deploy.stack import monitoring
 from tests.metrics.history import History
-from tests.metrics.servers import EXPORTER, ROOT, eventually, exporter, output_of, pushgateway
+from tests.metrics.servers import EXPORTER, ROOT, eventually, exporter, get, output_of, pushgateway
 
 DASHBOARD = json.loads((ROOT / "deploy/grafana/dashboard.json").read_text())
+DIED = ("ModelFloorRunDied", "critical")
 NOT_APPROVED = ("ModelFloorRunNotApproved", "warning")
 
 
@@ -53,18 +54,47 @@ def test_the_rules_and_the_exporter_agree_on_every_name(live):
     history.add_bytes(b"damage\n")
     names = ["RunNotApproved", "PipelineStopped", "CacheSpend", "SwitchRefused", "GuardError", "JournalDamaged"]
     warnings = [(f"ModelFloor{name}", "warning") for name in names]
-    stack.expect_alerts("troubled", ("ModelFloorRequestedSwitch", "critical"), *warnings)
+    stack.expect_alerts("troubled", ("ModelFloorRequestedSwitch", "warning"), DIED, *warnings)
     assert all("troubled" in alert["annotations"]["summary"] for alert in stack.delivered("troubled"))
 
 
 def test_each_of_two_fresh_runners_that_push_is_heard_of(live, tmp_path):
     stack, _, gateway = live
+    runs = []
     for count in (1, 2):
         runner = History(tmp_path / str(count), "pushed")
-        runner.run(switch=("auto", "met"))
+        runs.append(runner.run(switch=("auto", "met")))
         output_of(*EXPORTER, "--once", "--push", f"http://{gateway}", *runner.flags)
         eventually(lambda count=count: len({alert["labels"]["at"] for alert in stack.delivered("pushed")}) == count)
     stack.expect_alerts("pushed", ("ModelFloorFallback", "warning"))
+    assert stack.advice("pushed") == {f"show --run {run}" for run in runs}
+
+
+def test_an_alert_leads_to_its_own_run_and_to_its_section_of_the_runbook(live):
+    stack, folder, _ = live
+    history = History(folder, "mixed")
+    _, bad, _ = history.run(), history.run("below_floor"), history.run()
+    stack.expect_alerts("mixed", ("ModelFloorRunBelowFloor", "critical"))
+    assert stack.advice("mixed") == {f"show --run {bad}"}
+    page, section = stack.delivered("mixed")[0]["annotations"]["runbook"].split("#")
+    assert f'<h2 id="{section}">ModelFloorRunBelowFloor</h2>' in get(page)
+
+
+@pytest.mark.parametrize("recovers", [True, False], ids=["recovers", "dies"])
+def test_a_halted_run_is_a_warning_while_it_waits_and_pages_only_if_it_dies(live, recovers):
+    stack, folder, _ = live
+    name, fallback = f"halted-{recovers}", ("ModelFloorFallback", "warning")
+    history = History(folder, name)
+    held = history.start(name)
+    history.add("switch", name, source="auto", floor="below")
+    history.add("halt", name, verdict="below_floor", reason="weak")
+    stack.expect_alerts(name, fallback)
+    if recovers:
+        history.add("retry", name, attempt=1, model=None, discarded=1)
+        history.add("seal", name, verdict="approved")
+    os.close(held)
+    stack.expect_alerts(name, fallback, *([] if recovers else [DIED, NOT_APPROVED]))
+    assert stack.advice(name) == {f"show --run {name}"}
 
 
 @pytest.mark.parametrize("first", ["approved", None], ids=["sealed", "dead"])

@@ -1,4 +1,5 @@
 import re
+import sys
 
 import yaml
 
@@ -22,4 +23,9 @@ def test_every_alert_has_a_test_and_links_to_its_section_of_the_runbook():
     assert set(re.findall(r'alertname="(\w+)"', (FOLDER / "rules.test.yml").read_text())) == names
     assert set(re.findall(r"^## (ModelFloor\w+)$", (ROOT / "docs/runbook.md").read_text(), re.MULTILINE)) == names
     for rule in RULES:
-        assert rule["annotations"]["runbook"] == f"docs/runbook.md#{rule['alert'].lower()}"
+        assert rule["annotations"]["runbook"].endswith(f"#{rule['alert'].lower()}")
+
+
+def test_the_runbook_that_prometheus_serves_is_the_one_in_the_docs():
+    rendered = output_of(sys.executable, FOLDER / "render_runbook.py")
+    assert (FOLDER / "pages/runbook.html").read_text() == rendered, "render_runbook.py says how to renew it"

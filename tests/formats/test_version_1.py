@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from guard.evidence.halts import pending_rewind
 from guard.policy.rules import Policy
+from guard.records.halt_marks import HaltMarks
 from guard.records.state import StateDir
 
 WRITTEN = Path(__file__).with_name("v1")
@@ -37,10 +37,11 @@ def test_the_journal_and_its_pruned_counts_are_exported(old):
     assert 'model_floor_runs_total{pipeline="blog",verdict="below_floor"} 1.0' in metrics
 
 
-def test_a_halted_conversation_is_still_known(old):
-    for mark in (old.state / "halted").iterdir():
-        origin = json.loads(mark.read_text())["rewind"]["origin"]
-        assert (
-            pending_rewind(StateDir(str(old.state)), Policy(floor=["opus-5"]), [{"uuid": origin["uuid"]}]).origin
-            == origin
-        )
+@pytest.mark.parametrize("later_keys", [{}, {"new": 1}])
+def test_a_halted_conversation_is_still_known(old, later_keys):
+    marks = HaltMarks(StateDir(str(old.state)), str(old.root))
+    for path in (old.state / "halted").iterdir():
+        mark = json.loads(path.read_text())
+        path.write_text(json.dumps(mark | later_keys | {"rewind": mark["rewind"] | later_keys}))
+        origin = mark["rewind"]["origin"]
+        assert marks.pending([Policy(floor=["opus-5"])], [origin["uuid"]]).origin.parent == origin["parent"]

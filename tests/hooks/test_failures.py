@@ -68,18 +68,13 @@ def test_a_bad_policy(session, payload, content):
     assert session.journal("error")
 
 
-@pytest.mark.parametrize("victim", ["journal/blog/*.jsonl", "active/*/state", "../work/*.models.jsonl"])
+@pytest.mark.parametrize("victim", ["journal/blog/*.jsonl", "../work/*.models.jsonl"])
 def test_a_record_that_cannot_be_written(session, payload, event, victim):
     if "work" in victim and event == "PreToolUse":  # an approved call is for the journal alone
         session.respond("claude-fable-5", text("a switch, for the sidecar"))
     (path,) = session.state.glob(victim)
     path.unlink()
     path.mkdir()
-    assert blocked(session.send(payload))
-
-
-def test_a_damaged_ledger(session, payload):
-    next(session.state.glob("active/*/state")).write_bytes(b"junk")
     assert blocked(session.send(payload))
 
 
@@ -94,7 +89,8 @@ def test_a_signal_or_the_deadline(session, number):
 
 
 def test_a_failed_import(session, payload):
-    session.put("broken/jiter.py", "raise ImportError")
+    session.put("broken/msgspec.py", "raise ImportError")
+    session.start_client()  # with no guard process yet
     session.env["PYTHONPATH"] = str(session.work / "broken")
     assert blocked(session.send(payload))
 
@@ -110,6 +106,7 @@ def test_the_registered_command_blocks_and_leaves_a_trace_without_python(session
     else:
         command = command.replace(f'"{source.parent}"', f'"{copy}"')
     session.command = ["/bin/sh", "-c", command]
+    session.start_client()  # with no guard process yet
     done = session.send(payload)
     assert blocked(done)
     assert halted(done) == (event == "PreToolUse")

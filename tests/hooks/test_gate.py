@@ -1,6 +1,5 @@
 import hashlib
 import signal
-import subprocess
 import time
 
 import pytest
@@ -56,11 +55,18 @@ def test_a_missing_transcript_halts(session):
     assert (halted(done), "no transcript" in done.stderr) == (True, True)
 
 
-def test_a_cancelled_call_is_no_error_and_no_halt(session):
-    session.configure(deadline="1m")
-    session.begin().respond(FLOOR, text("first"))
+def waiting_gate(session):
+    """The switch is on record once the gate has read the transcript."""
+    session.configure(deadline="1h")
+    for model in (FLOOR, "claude-fable-5"):
+        (session if session.prompt_id else session.begin()).respond(model, text("first"))
     process = session.spawn(session.call_payload(session.write_call()))
-    wait_until(lambda: any(b'"response"' in log.read_bytes() for log in session.state.glob("active/*/log")))
+    wait_until(lambda: session.journal("switch"))
+    return process
+
+
+def test_a_cancelled_call_is_no_error_and_no_halt(session):
+    process = waiting_gate(session)
     process.send_signal(signal.SIGTERM)
     assert finish(process).returncode == 2
     assert session.act().returncode == 0
@@ -278,13 +284,8 @@ def test_a_refusal_names_no_account(session):
 
 
 def test_the_gate_stops_waiting_when_the_client_is_gone(session):
-    session.configure(deadline="1h")
-    with subprocess.Popen(["sleep", "60"]) as client:
-        session.env["CLAUDE_PID"] = str(client.pid)
-        session.begin().respond(FLOOR, text("first"))
-        process = session.spawn(session.call_payload(session.write_call()))
-        wait_until(lambda: any(b'"response"' in log.read_bytes() for log in session.state.glob("active/*/log")))
-        client.kill()
+    process = waiting_gate(session)
+    session.client.kill()
     assert (finish(process).returncode, len(session.journal("start"))) == (2, 1)
 
 
@@ -292,3 +293,28 @@ def test_a_halt_for_an_unknown_name_ends_once_the_name_is_mapped(session):
     assert halted(session.begin().act("prod"))
     session.configure(f'[names]\nprod = "{FLOOR}"')
     assert session.begin().act("prod").returncode == 0
+
+
+def test_a_call_by_a_tools_other_name_goes_through(session):
+    call = tool("Task", description="d", prompt="p")
+    session.begin().respond(FLOOR, call)
+    assert session.gate(call | {"name": "Agent"}).returncode == 0
+
+
+def test_a_remote_agent_is_refused_without_a_halt(session):
+    assert refused(session.begin().gate(tool("Agent", prompt="p", isolation="remote")))
+    assert session.act().returncode == 0
+
+
+def test_a_response_that_names_no_model_is_said_to_be_that(session):
+    call = session.begin().write_call()
+    session.append(session.line("assistant", message={"id": "m", "content": [call]}))
+    done = session.gate(call)
+    assert (halted(done), "does not say which model" in done.stderr) == (True, True)
+
+
+def test_a_halt_holds_on_a_runner_that_kept_only_the_clients_folder(session):
+    assert halted(session.begin().act(WEAK))
+    later = Session(session.root, state=session.root / "other-state")
+    later.id, later.path, later.leaf = session.id, session.path, session.leaf
+    assert halted(later.begin().act())

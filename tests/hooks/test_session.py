@@ -1,15 +1,16 @@
-import subprocess
+import os
+import shutil
+import signal
+import tempfile
 import time
+from pathlib import Path
 
 import pytest
 
-from guard.base.files import is_locked
 from guard.drill.scripted_api import text
-from guard.evidence.ledger import Ledger
-from guard.evidence.seal import seal
-from guard.policy.rules import Policy
-from tests.support.records import FLOOR
-from tests.support.session import finish, halted, wait_until
+from guard.hooks.boundary import SILENCE
+from tests.support.records import FLOOR, WEAK
+from tests.support.session import finish, halted, refused, wait_until
 
 
 def test_hooks_that_end_a_session_together_do_not_trip_over_each_other(session):
@@ -19,7 +20,7 @@ def test_hooks_that_end_a_session_together_do_not_trip_over_each_other(session):
         hooks = [session.spawn(session.payload("SessionEnd")) for _ in range(8)]
         assert [finish(hook).stderr for hook in hooks] == [""] * 8
     assert (session.journal("error"), session.verdicts()) == ([], ["approved"] * 5)
-    assert not list(session.state.glob("active/*/"))
+    assert not list(session.state.glob("locks/*"))
 
 
 @pytest.mark.parametrize("whose", ["main", "subagent"])
@@ -51,13 +52,71 @@ def test_a_parent_does_not_act_on_an_answer_that_never_reached_the_disk(session)
     assert session.verdicts() == ["unverified"]
 
 
-def test_a_seal_after_the_clients_death_amends_the_death(session):
-    with subprocess.Popen(["sleep", "600"]) as client:
-        session.env["CLAUDE_PID"] = str(client.pid)
-        session.begin().act()
-        client.kill()
-    (start,) = session.journal("start")
-    wait_until(lambda: not is_locked(f"{session.state}/locks/{start['lock']}"))
-    with Ledger.open(str(next(session.state.glob("active/*/")))) as ledger:
-        seal(ledger, Policy(floor=[FLOOR]))
-    assert [each["amends"] for each in session.journal("seal")] == ["unverified"]
+def test_a_client_that_is_killed_gets_a_seal_and_leaves_no_process(session):
+    session.begin().act()
+    assert len(session.guard_processes()) == 1
+    session.client.kill()
+    wait_until(lambda: not session.guard_processes())
+    assert (session.verdicts(), session.verify()["verdict"]) == (["failed"], "failed")
+
+
+def test_hooks_that_start_together_share_one_guard_process(session):
+    hooks = [session.spawn(session.payload("SessionStart", source="startup")) for _ in range(8)]
+    assert ([finish(hook).stderr for hook in hooks], len(session.guard_processes())) == ([""] * 8, 1)
+
+
+def test_a_payload_with_no_client_is_answered_and_leaves_no_process_for_long(session):
+    del session.env["CLAUDE_PID"]
+    assert (refused(session.switch(WEAK)), session.switch("claude-fable-5").returncode) == (True, 0)
+    wait_until(lambda: not session.guard_processes())
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+def test_after_the_guard_process_dies_nothing_passes_until_the_next_prompt(session, number):
+    session.begin().act()
+    os.kill(*session.guard_processes(), number)
+    wait_until(lambda: not session.guard_processes())
+    assert (session.switch("claude-fable-5").returncode, halted(session.act(content="more"))) == (2, True)
+    assert (session.stop().returncode, session.guard("verify", "draft.md").returncode) == (0, 4)
+    assert session.begin().act(content="again").returncode == 0
+
+
+def test_a_guard_process_that_is_stuck_blocks_a_switch_before_the_clients_timeout(session):
+    session.begin()
+    (pid,) = session.guard_processes()
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        done = session.switch("claude-fable-5")
+    finally:
+        os.kill(pid, signal.SIGCONT)
+    assert (done.returncode, "deadline passed" in done.stderr) == (2, True)
+
+
+def test_a_gate_outwaits_the_stubs_patience_while_the_guard_is_at_work(session):
+    session.configure(deadline="5m")
+    call = session.begin().write_call()
+    process = session.spawn(session.call_payload(call))
+    time.sleep(SILENCE + 3)
+    session.respond(FLOOR, call)
+    assert finish(process).returncode == 0
+
+
+def test_a_socket_folder_that_others_can_reach_is_not_used(session, short_folder):
+    session.env["TMPDIR"] = short_folder
+    os.mkdir(f"{short_folder}/model-floor-{os.getuid()}", 0o755)
+    done = session.switch("claude-fable-5")
+    assert (done.returncode, "open to other users" in done.stderr) == (2, True)
+
+
+def test_the_socket_comes_back_when_the_temporary_folder_is_cleaned(session, short_folder):
+    session.env["TMPDIR"] = short_folder
+    session.begin()
+    shutil.rmtree(f"{short_folder}/model-floor-{os.getuid()}")
+    wait_until(lambda: list(Path(short_folder).glob("*/*")))
+    assert (session.act().returncode, len(session.guard_processes())) == (0, 1)
+
+
+@pytest.fixture
+def short_folder():
+    with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as folder:
+        yield folder

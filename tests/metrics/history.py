@@ -7,11 +7,12 @@ from pathlib import Path
 from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
+from guard.base.clock import timestamp
 from guard.base.codec import dumps
 from guard.base.files import append_lines, lock
 from guard.metrics.families import everything
 from guard.metrics.journals import Journals
-from guard.records.journal import new_record, new_run_id
+from guard.records.journal import new_run_id
 from guard.records.pruning import prune
 from guard.records.state import StateDir
 
@@ -49,7 +50,10 @@ class History:
         return self.folder / f"{day}.jsonl"
 
     def line(self, event, run="r", **fields):
-        return dumps(new_record(event, run, self.pipeline, **fields))
+        """Not through the record types, so that a test can write what another release would, or damage."""
+        return dumps(
+            {"v": 1, "event": event, "timestamp": timestamp(), "run_id": run, "pipeline": self.pipeline} | fields
+        )
 
     def add(self, event, run="r", day=DAY, **fields):
         append_lines(str(self.file(day)), [self.line(event, run, **fields)])
@@ -69,9 +73,10 @@ class History:
         held = self.start(run, day, **start)
         if switch:
             self.add("switch", run, day, source=switch[0], floor=switch[1], cache_write_usd=0.1)
-        self.add("usage", run, day, responses={"claude-opus-5": 2})
+        self.add("usage", run, day, responses={"claude-opus-5": 2}, efforts={"high": 2})
         self.add("seal", run, day, verdict=verdict, amends=None)
         os.close(held)
+        return run
 
     def age(self, *days):
         for day in days or [DAY]:

@@ -80,8 +80,8 @@ def exporter(*flags, address=None):
 
 
 @contextmanager
-def server(name, *flags):
-    address = free_address()
+def server(name, *flags, address=None):
+    address = address or free_address()
     with running(program(name), f"--web.listen-address={address}", "--log.level=warn", *flags):
         eventually(lambda: get(f"http://{address}/-/ready"))
         yield address

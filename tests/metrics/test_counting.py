@@ -1,27 +1,30 @@
+import json
 import time
 from itertools import product
 
 import pytest
 
 from guard.base.clock import timestamp
+from guard.judge.verdict import WORST_FIRST
 from guard.metrics.journals import Journals
 from guard.records.state import StateDir
-from guard.records.verdict import WORST_FIRST
 from tests.metrics.history import History, Metrics, read
 from tests.support.records import WEAK
 
 
 def test_each_event_moves_its_own_counter_and_no_other(history):
     history.add("start", lock=None)
-    history.add("switch_request", source="command", estimated_usd=9)
+    history.add("switch_request", source="command", decision="allowed", estimated_usd=9)
     history.add("denial", hook="PreModelSwitch", source="command", estimated_usd=9)
     history.add("switch", source="auto", floor="below", cache_write_usd=0.25)
     history.add("switch_detail", source="auto", cache_write_usd=0.5)
     history.add("call", tool="Write", model="claude-opus-5")
-    history.add("error", component="gate")
-    history.add("halt", verdict="below_floor")
-    history.add("usage", responses={"claude-opus-4-8": 3})
-    history.add("seal", verdict="below_floor", responses=[{"model": "claude-opus-4-8", "count": 3}], floor=["opus"])
+    history.add("error", component="relay")
+    history.add("halt", verdict="below_floor", reason="weak")
+    history.add("usage", responses={"claude-opus-4-8": 3}, efforts={"high": 3})
+    history.add(
+        "seal", verdict="below_floor", responses=[{"model": "claude-opus-4-8", "agent": None, "count": 3, "met": False}]
+    )
     history.add("a_future_event", verdict=7)
 
     counters = history.scrape().counters
@@ -32,7 +35,8 @@ def test_each_event_moves_its_own_counter_and_no_other(history):
         ("model_floor_runs_total", "blog", "below_floor"): 1,
         ("model_floor_responses_total", "claude-opus-4-8", "blog"): 3,
         ("model_floor_cache_write_usd_total", "blog", "auto"): 0.75,
-        ("model_floor_errors_total", "gate", "blog"): 1,
+        ("model_floor_errors_total", "relay", "blog"): 1,
+        ("model_floor_efforts_total", "high", "blog"): 3,
     }
 
 
@@ -109,8 +113,9 @@ def test_free_text_never_becomes_a_label(history, text):
     history.add("switch", source=text, floor="below")
     history.add("denial", hook=text)
     history.add("error", component=text)
-    history.add("usage", responses={text: 1})
+    history.add("usage", responses={text: 1}, efforts={text: 1})
     metrics = history.scrape()
+    assert metrics("efforts_total", effort="unknown") == 1
     assert metrics("switches_total", source="unknown") == metrics("denials_total", event="unknown") == 1
     assert metrics("errors_total", component="unknown") == metrics("responses_total", model="unknown") == 1
 
@@ -153,3 +158,22 @@ def test_state_folders_add_up_and_each_counts_once(tmp_path):
     metrics = read(Journals([first.state, first.state, second.state, *others], first.cache))
     assert [sample.value for sample in metrics.matching("runs_total", verdict="approved")] == [2]
     assert metrics("exporter_unreadable_state_dirs") == 0
+
+
+def test_only_the_last_run_behind_each_event_is_a_label_and_it_outlives_the_journal(history):
+    _, last, _ = history.run("failed"), history.run("failed"), history.run()
+    history.add("error", "$(reboot)", component="gate")
+    history.scrape()
+    history.file().write_text("")
+    metrics = history.scrape()
+    (cause,) = metrics.matching("cause_timestamp_seconds")
+    assert cause.labels == {"pipeline": "blog", "verdict": "failed", "run_id": last}
+    assert cause.value == metrics("last_run_timestamp_seconds", verdict="failed")
+
+
+def test_counts_that_the_first_release_pruned_still_count(history):
+    tally = {"totals": {"runs failed": 4}, "latest": {"runs failed": 1000.0}, "open_runs": {"r": ["gone", 900.0]}}
+    (history.folder / "pruned.json").write_text(json.dumps({"tally": tally, "cursors": {}, "pruned_bytes": 10}))
+    metrics = history.scrape()
+    assert (metrics("runs_total", verdict="failed"), metrics("runs_total", verdict="unverified")) == (4, 1)
+    assert metrics("unreadable_files") == 0

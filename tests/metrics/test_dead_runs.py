@@ -100,3 +100,23 @@ def test_a_lock_that_cannot_be_tried_is_reported_and_proves_no_death(history):
     os.symlink("locks", history.state.locks)
     metrics = history.scrape()
     assert (verdicts(metrics), metrics("unreadable_files")) == ({}, 1)
+
+
+HALT = {"event": "halt", "verdict": "below_floor", "reason": "weak"}
+SWITCH = {"event": "switch", "source": "auto", "floor": "below"}
+
+
+@pytest.mark.parametrize("pruned", [False, True])
+@pytest.mark.parametrize(("record", "pages"), [(HALT, 1), (SWITCH, 1), (SWITCH | {"floor": "met"}, 0)])
+def test_a_death_counts_apart_after_a_halt_or_a_switch_below_the_floor(history, record, pages, pruned):
+    held = history.start("r")
+    history.add(**record)
+    history.add("retry", attempt=1, model=None, discarded=1)
+    assert history.scrape()("deaths_total") == 0
+    if pruned:
+        history.prune(keep=-1)
+    os.close(held)
+    for metrics in (history.scrape(), history.scrape_afresh()):
+        assert (
+            metrics("deaths_total") == len(metrics.matching("cause_timestamp_seconds", after=record["event"])) == pages
+        )

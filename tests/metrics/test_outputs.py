@@ -68,7 +68,7 @@ def test_once_alone_prints_metrics_that_promtool_accepts(history):
 
 
 def test_node_exporter_serves_the_textfile_whatever_the_umask(history, tmp_path):
-    history.run(switch=("silent", "met"))
+    history.run("failed", switch=("silent", "met"))
     file = tmp_path / "model-floor.prom"
     output_of(*EXPORTER, "--once", "--textfile", file, *history.flags, umask=0o077)
     assert file.stat().st_mode & 0o777 == 0o644
@@ -77,6 +77,7 @@ def test_node_exporter_serves_the_textfile_whatever_the_umask(history, tmp_path)
         text = get(f"http://{address}/metrics")
     assert "node_textfile_scrape_error 0" in text
     assert Metrics(text).counters == history.scrape().counters
+    assert len(Metrics(text).matching("cause_timestamp_seconds")) == 2
 
 
 def test_a_repeating_exporter_publishes_once_more_when_stopped(history, tmp_path):
@@ -100,6 +101,14 @@ def test_a_healthy_runners_push_does_not_erase_anothers_fallback(tmp_path):
     when = fell.scrape()("last_switch_timestamp_seconds")
     assert metrics("last_switch_timestamp_seconds", pipeline="blog", source="auto", floor="below") == when > 0
     assert metrics("runs_total") == metrics("runs_total", verdict="approved") == 1
+
+
+def test_a_later_push_replaces_the_run_behind_an_event_and_adds_no_group(tmp_path):
+    with pushgateway() as address:
+        for runner in (History(tmp_path / "a"), History(tmp_path / "b")):
+            last = runner.run("failed")
+            Gateway(f"http://{address}").publish(Journals([runner.state], runner.cache).read())
+        assert [sample.labels["run_id"] for sample in scrape(address).matching("cause_timestamp_seconds")] == [last]
 
 
 @pytest.mark.parametrize(("statuses", "attempts"), [((503, 429, 200), 3), ((503,), 5), ((400,), 1)])

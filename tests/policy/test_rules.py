@@ -1,10 +1,11 @@
 import pytest
 
-from guard.policy.rules import Policy
+from guard.policy.remedies import remedy
+from guard.policy.rules import AgentRule, Maker, Policy
 
 AGENTS = {
-    "link-check": {"floor": ["haiku"], "tools": []},
-    "tester": {"floor": ["sonnet"], "tools": ["Bash", "mcp__ci__*"]},
+    "link-check": AgentRule(["haiku"]),
+    "tester": AgentRule(["sonnet"], ["Bash", "mcp__ci__*"]),
 }
 
 
@@ -23,6 +24,9 @@ AGENTS = {
         ({"floor": ["opus-5"], "allow": ["haiku-4-5"]}, "claude-haiku-4-5-20251001", True),
         ({"allow": ["opus-5"]}, "claude-opus-5[1m]", True),
         ({"allow": ["opus-5"]}, "claude-opus-5-5", False),
+        ({"allow": ["router-big"]}, "router-big", True),
+        ({"allow": ["router-big"]}, "router-big-mini", False),
+        ({"floor": ["opus-4-6"]}, "claude-opus-4.6-1m", True),
         (
             {"floor": ["opus-5"], "deny": ["opus-5-5"], "allow": ["opus-5-5"]},
             "us.anthropic.claude-opus-5-5-v1:0",
@@ -39,11 +43,11 @@ def test_a_model_is_approved_by_family_and_version(rules, name, approved):
 
 
 def test_an_unknown_name_comes_with_the_line_to_add():
-    assert '[names]: "prod" = ' in Policy(floor=["opus"]).remedy("prod")
+    assert '[names]: "prod" = ' in remedy(Policy(floor=["opus"]), Maker("prod"))
 
 
 def test_a_stronger_family_that_is_too_old_comes_with_the_list_that_admits_it():
-    assert 'floor = ["sonnet-5", "claude-opus-4-8"]' in Policy(floor=["sonnet-5"]).remedy("claude-opus-4-8")
+    assert 'floor = ["sonnet-5", "claude-opus-4-8"]' in remedy(Policy(floor=["sonnet-5"]), Maker("claude-opus-4-8"))
 
 
 @pytest.mark.parametrize(
@@ -67,4 +71,22 @@ def test_a_request_is_refused_only_if_it_cannot_qualify(name, might):
     ],
 )
 def test_an_agent_below_the_main_floor_has_only_the_tools_granted(tool, model, agent, allowed):
-    assert (Policy(floor=["opus-5"], agents=AGENTS).refusal_of_call(tool, model, agent) is None) == allowed
+    assert (Policy(floor=["opus-5"], agents=AGENTS).refusal_of_call(tool, Maker(model, agent)) is None) == allowed
+
+
+@pytest.mark.parametrize(
+    ("effort", "agent", "met"),
+    [
+        ("high", None, True),
+        ("max", None, True),
+        ("medium", None, False),
+        ("none", None, False),
+        ("some-new-level", None, False),
+        ("none", "free", True),
+        ("low", "inheriting", False),
+    ],
+)
+def test_an_effort_below_the_floor_is_refused(effort, agent, met):
+    agents = {"free": AgentRule(["opus"], effort="none"), "inheriting": AgentRule(["opus"])}
+    policy, maker = Policy(floor=["opus"], effort="high", agents=agents), Maker("claude-opus-5", agent, effort)
+    assert (policy.refusal_of_maker(maker) is None, "--effort high" in remedy(policy, maker)) == (met, not met)

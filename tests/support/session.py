@@ -4,6 +4,8 @@ import json
 import subprocess
 import time
 import uuid
+import weakref
+from pathlib import Path
 
 from guard.base.clock import timestamp
 from guard.drill.scripted_api import text, tool
@@ -48,8 +50,15 @@ class Session(Transcript, Records):
         self.work.mkdir(parents=True, exist_ok=True)
         super().__init__(self.root / f"home/.claude/projects/work/{self.id}.jsonl")
         self.env = {"HOME": str(self.root / "home"), "PATH": "/usr/bin:/bin", "MODEL_FLOOR_STATE_DIR": str(self.state)}
+        self.start_client()
         self.prompt_id = None
         self.configure()
+
+    def start_client(self):
+        """A process that stands for the client, whose end ends the guard process. It ends with this object."""
+        self.client = subprocess.Popen(["cat"], stdin=subprocess.PIPE)
+        weakref.finalize(self, self.client.communicate)
+        self.env["CLAUDE_PID"] = str(self.client.pid)
 
     def configure(self, more="", deadline="1s", artifacts=("draft.md",), floor=FLOOR):
         policy = f'floor = "{floor}"\npipeline = "blog"\nartifacts = {json.dumps(artifacts)}\n'
@@ -101,8 +110,9 @@ class Session(Transcript, Records):
         done = self.gate(call)
         if done.returncode == 0:
             self.put(name, content)
-            self.send(self.call_payload(call, "PostToolUse"))
-        self.result(call)
+            if kind != "Bash":
+                self.send(self.call_payload(call, "PostToolUse"))
+        self.result(call, is_error=done.returncode != 0)
         return done
 
     def stop(self, model=FLOOR):
@@ -115,8 +125,27 @@ class Session(Transcript, Records):
         child.prompt()
         return child
 
+    def guard_processes(self):
+        return [pid for pid, words in processes_with_home(self.env["HOME"]).items() if is_guard_process(words)]
+
     def verify(self, artifact="draft.md", *options):
         return json.loads(self.guard("verify", artifact, "--json", *options).stdout)[0]
+
+
+def processes_with_home(home):
+    """By PID, the command lines of all that a test has started. They alone have its home."""
+    found = {}
+    for folder in Path("/proc").glob("[0-9]*"):
+        try:
+            if f"HOME={home}\0".encode() in (folder / "environ").read_bytes():
+                found[int(folder.name)] = (folder / "cmdline").read_bytes().decode(errors="replace").split("\0")
+        except OSError:
+            continue
+    return found
+
+
+def is_guard_process(words):
+    return any("from guard.hooks.process" in word for word in words)
 
 
 def finish(process):

@@ -1,0 +1,60 @@
+"""Finding the record of a text that a command copied."""
+
+import os
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+
+from guard.base.codec import digest_bytes
+from guard.records import sidecar
+from guard.records.history import SidecarHistory
+from guard.records.types import FileSeal
+
+_EMPTY = digest_bytes(b"")
+_PATH_LIKE = re.compile(r"""'([^'\n]{1,300})'|"([^"\n]{1,300})"|([^\s'";&|<>()]{1,300})""")
+_WORDS_LOOKED_AT = 200
+_NOT_SEARCHED = ("node_modules", "__pycache__")
+_SEALED_TEXT = re.compile(rb'"sha256_after": ?"([0-9a-f]{64})"')
+
+
+class RecordedTexts:
+    """In the sidecars under a folder, and in those of files that a command names."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        self._searched = False
+        self._contents: dict[str, bytes] = {}  # by artifact
+        self._holders: dict[str, set[str]] = {}  # artifacts, by the SHA-256 of a text that they have held
+
+    def remember(self, artifacts: Iterable[str]) -> None:
+        """Now, since the run may remove a sidecar and keep its file's text, as `git clean` does."""
+        for artifact in artifacts:
+            if artifact not in self._contents and os.path.lexists(artifact + sidecar.SUFFIX):
+                with suppress(OSError):  # a sidecar that can't be read vouches for nothing, and accuses nobody
+                    self._contents[artifact] = content = sidecar.content_of(artifact)
+                    for sha256 in _SEALED_TEXT.findall(content):
+                        self._holders.setdefault(sha256.decode(), set()).add(artifact)
+
+    def remember_named_in(self, command: str, folder: str) -> None:
+        words = ("".join(groups) for groups in _PATH_LIKE.findall(command[:10_000])[:_WORDS_LOOKED_AT])
+        self.remember(os.path.join(folder, os.path.expanduser(word)) for word in words if "\0" not in word)
+
+    def remembered(self, artifact: str) -> SidecarHistory:
+        return SidecarHistory.read(self._contents.get(artifact, b""))
+
+    def seals_behind(self, sha256: str, artifact: str) -> list[FileSeal]:
+        """Of the runs that made this text, in `artifact` or in another file."""
+        if sha256 == _EMPTY:
+            return []
+        if not self._searched:
+            self._searched = True
+            self.remember(self._artifacts_with_sidecars())
+        histories = list(map(self.remembered, sorted(self._holders.get(sha256, ()))))
+        with suppress(OSError):
+            histories.append(SidecarHistory.of(artifact))  # git may have added to it since
+        return [seal for each in histories if (version := each.versions.get(sha256)) for seal in version.seals]
+
+    def _artifacts_with_sidecars(self) -> Iterable[str]:
+        for folder, subfolders, names in os.walk(self._folder):
+            subfolders[:] = [name for name in subfolders if not name.startswith(".") and name not in _NOT_SEARCHED]
+            yield from (f"{folder}/{name[: -len(sidecar.SUFFIX)]}" for name in names if sidecar.is_sidecar(name))

@@ -1,0 +1,192 @@
+"""When a run could change files. A file's ctime, which no tool can set back, then tells whose a change is.
+
+Each run notes its spans in the state folder, so that runs that overlap can tell their changes apart.
+"""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Literal
+
+import msgspec
+
+from guard.artifacts.patterns import Entry, matches
+from guard.base.codec import dumps, loads
+from guard.base.files import append_lines, is_locked, read_bytes
+from guard.policy.rules import Maker
+from guard.records.state import StateDir
+
+# Files are stamped from a clock that ticks every few milliseconds, and the client rounds its own times down.
+_EARLY, _LATE = 0.011, 0.001
+
+
+class Span(msgspec.Struct, eq=False, array_like=True):
+    number: int
+    start: float
+    end: float | None = None
+    target: str | None = None  # a file tool's one file. A command, an MCP call or a hook may change any
+    rewrites: bool = False  # a Write keeps nothing of what it finds
+    weak: bool = False  # its maker was below the floor, or is not known yet
+    maker: Maker | None = None  # None for a hook or a script, too
+
+    def overlaps(self, since: float, until: float) -> bool:
+        return self.start - _EARLY <= until and (self.end is None or since <= self.end + _LATE)
+
+    def holds(self, moment: float) -> bool:
+        # Some file systems keep only whole seconds.
+        return self.overlaps(moment, moment + moment.is_integer())
+
+
+class Watch(msgspec.Struct, array_like=True):
+    """Where a run works."""
+
+    client: str  # two policies may guard one client, and are no rivals
+    folder: str
+    artifacts: list[Entry]
+    repository: str | None = None
+
+    def reaches(self, span: Span, path: str) -> bool:
+        """A command could change any file. It is suspected for what its run watches, and if weak for its folder."""
+        if span.target:
+            return span.target == os.path.realpath(path)
+        folders = (self.repository, self.folder if span.weak else None)
+        return any(folder and path.startswith(folder + "/") for folder in folders) or matches(self.artifacts, path)
+
+
+@dataclass
+class Cause:
+    """Of a file's latest change."""
+
+    by: Literal["tool", "command", "either run", "outside"]
+    spans: list[Span] = field(default_factory=list)  # ours that may have had a part in it, the likeliest last
+    weak_rival: bool = False  # a weak call of another run may have had a part in it
+
+
+class Spans:
+    def __init__(self, state: StateDir, run_id: str) -> None:
+        self._state = state
+        self._run_id = run_id
+        self._began = 0.0
+        self._client = ""
+        self._spans: dict[int, Span] = {}
+        self._opened = 0
+        self._rivals: dict[str, tuple[int, Watch, list[Span]]] = {}  # by run ID, with the size of its file
+
+    def watch(self, watch: Watch) -> None:
+        self._client, self._began = watch.client, self._began or time.time()
+        self._note("watch", watch)
+
+    def open(self, start: float | None = None, target: str | None = None, *, rewrites: bool = False) -> Span:
+        """Call `note` once it is filled in."""
+        self._opened += 1
+        span = self._spans[self._opened] = Span(self._opened, start or time.time(), None, target, rewrites)
+        return span
+
+    def open_unjudged(self) -> None:
+        """In observe mode, from here on no witness sees who acts."""
+        span = self.open()
+        span.weak = True
+        self.note(span)
+
+    def taint_commands(self) -> None:
+        for span in self._spans.values():
+            if not span.target and span.end is None:
+                span.weak = True
+                self.note(span)
+
+    def note(self, span: Span) -> None:
+        self._note("span", span)
+
+    def close(self, span: Span, end: float | None = None) -> None:
+        span.end = end or time.time()
+        self.note(span)
+
+    def cancel(self, span: Span) -> None:
+        """Its call never ran."""
+        self._spans.pop(span.number, None)
+        span.start, span.weak = 0, False
+        self.close(span, 1)
+
+    def any_open(self) -> bool:
+        return any(span.end is None for span in self._spans.values())
+
+    def any_command(self) -> bool:
+        return any(not span.target for span in self._spans.values())
+
+    def explain(self, path: str, since: float, moment: float) -> Cause:
+        """The file was last looked at `since`, and last changed at `moment`."""
+        real = os.path.realpath(path)
+        ours = [
+            span for span in self._spans.values() if span.target in (None, real) and span.overlaps(since, moment + 1)
+        ]
+        going = [span for span in ours if span.holds(moment)]
+        rivals = list(self._rival_spans(path, since, moment + moment.is_integer()))
+        weak_rival = any(span.weak for span in rivals)
+        rivals = [span for span in rivals if span.holds(moment)]
+        if not going:
+            return Cause("outside", [span for span in ours if span.start <= moment], weak_rival)
+        latest = max(going, key=lambda span: span.number)
+        ours = [*(span for span in ours if span is not latest and span.start <= moment), latest]
+        if latest.target:  # a tool that names the file outranks a command that merely could have changed it
+            return Cause("either run" if any(span.target for span in rivals) else "tool", ours, weak_rival)
+        if any(span.target for span in rivals):
+            return Cause("outside", ours, weak_rival)
+        return Cause("either run" if rivals else "command", ours, weak_rival)
+
+    def end(self) -> None:
+        """Close what is open, and remove the notes that no run in progress can need."""
+        for span in self._spans.values():
+            if span.end is None:
+                self.close(span)
+        others = {name: self._modified(name) for name in os.listdir(self._state.spans)}
+        going = [name for name in others if name != self._run_id and self._is_going(name)]
+        needed_since = min((self._modified(name, self._state.locks) for name in going), default=float("inf"))
+        for name, modified in others.items():
+            if name not in going and modified < needed_since:
+                with suppress(FileNotFoundError):
+                    os.unlink(f"{self._state.spans}/{name}")
+
+    def _note(self, kind: str, value: Span | Watch) -> None:
+        append_lines(f"{self._state.spans}/{self._run_id}", [dumps([kind, msgspec.to_builtins(value)])])
+
+    def _rival_spans(self, path: str, since: float, until: float) -> Iterator[Span]:
+        for name in os.listdir(self._state.spans):
+            if name == self._run_id or not (rival := self._read(name)) or rival[0].client == self._client:
+                continue
+            watch, spans = rival
+            # A run that died left its spans open. Its commands may have outlived it, but not into a later run.
+            if self._modified(name) >= self._began or self._is_going(name):
+                yield from (span for span in spans if span.overlaps(since, until) and watch.reaches(span, path))
+
+    def _read(self, name: str) -> tuple[Watch, list[Span]] | None:
+        path = f"{self._state.spans}/{name}"
+        try:
+            if name not in self._rivals or self._rivals[name][0] != os.path.getsize(path):
+                content = read_bytes(path)
+                self._rivals[name] = len(content), *_parse(content)
+        except FileNotFoundError:
+            return None
+        return self._rivals[name][1:]
+
+    def _is_going(self, run_id: str) -> bool:
+        return is_locked(f"{self._state.locks}/{run_id}")
+
+    def _modified(self, name: str, folder: str | None = None) -> float:
+        try:
+            return os.path.getmtime(f"{folder or self._state.spans}/{name}")
+        except FileNotFoundError:
+            return 0
+
+
+def _parse(content: bytes) -> tuple[Watch, list[Span]]:
+    watch, spans = Watch("", "", []), {}
+    for line in content.splitlines():
+        with suppress(ValueError, TypeError):  # a line that is being written
+            kind, fields = loads(line)
+            if kind == "watch":
+                watch = msgspec.convert(fields, Watch)
+            else:
+                spans[fields[0]] = msgspec.convert(fields, Span)
+    return watch, list(spans.values())

@@ -1,0 +1,1 @@
+"""Which of the sessions on disk went below a floor."""

@@ -1,0 +1,1 @@
+"""A run while it lasts: what its witnesses report, what is decided, and the seal that ends it."""

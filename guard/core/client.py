@@ -1,0 +1,205 @@
+"""One Claude Code process. Its witness, whichever it is, enters each event in the run through `see`."""
+
+import time
+from contextlib import suppress
+
+from guard.artifacts.spans import Span
+from guard.base.clock import seconds_of, timestamp
+from guard.client.payloads import GATE_FAILED, Switch, reports_gate_failure
+from guard.client.setup import ANY_EVENT, Setup
+from guard.client.tools import DELEGATING, READ_ONLY
+from guard.core.calls import Calls
+from guard.core.conversation import Conversation, ModelTrack, OpenCall, RunResponse
+from guard.core.run import Run
+from guard.core.switches import Switches
+from guard.judge import events
+from guard.judge.verdict import UNVERIFIED, Judgement
+from guard.policy.rules import Maker
+from guard.records.halt_marks import Origin
+
+_BEFORE_A_REQUEST = {ANY_EVENT, "Setup", "SessionStart", "UserPromptSubmit", "UserPromptExpansion"}
+
+
+class Client:
+    def __init__(self, run: Run, setup: Setup, *, on_wire: bool, asked: str | None) -> None:
+        self.run = run  # under installed hooks, another for each prompt
+        self.setup = setup
+        self.on_wire = on_wire  # the relay is its witness; otherwise the transcript is
+        self.is_shared = False  # it stands for all the clients that a script starts by their path
+        self.gate_runs = False  # until a hook has called
+        self.version: str | None = None
+        self.error: str | None = None  # its own last message about a failed request
+        self.turn_ended = False
+        self.conversations: dict[tuple[str, str | None], Conversation] = {}
+        self.started_agents: dict[str, str | None] = {}  # types by ID, as hooks give them
+        self.calls = Calls(lambda: self.run)
+        self.switches = Switches(lambda: self.run, asked)
+        self.witnessed: set[str | None] = set()  # the IDs of responses
+        self.main_responses = 0
+        self.prompted_after = 0  # the number of the response before the latest prompt
+        self._spawns: dict[str | None, Origin | None] = {}  # by the delegating call's ID; None is the latest
+        self._delegators: set[str | None] = set()  # responses that a forked subagent may repeat
+        self._counted: set[tuple[str, str, str, bool]] = set()
+        self._hooks: Span | None = None  # in which the user's own hooks could change files
+        self._idle_since = time.time()
+
+    def conversation(self, session: str, agent_id: str | None = None) -> Conversation:
+        if (session, agent_id) not in self.conversations:
+            models = ModelTrack() if agent_id or self.is_shared else self.switches.main
+            self.conversations[session, agent_id] = Conversation(session, agent_id, models=models)
+        return self.conversations[session, agent_id]
+
+    @property
+    def has_own_hooks(self) -> bool:
+        return bool(self.setup.own_hooks) or self.setup.may_have_host_hooks
+
+    def begin_run(self, run: Run) -> None:
+        self.run, self.calls, self._hooks, self.turn_ended = run, Calls(lambda: self.run), None, False
+        self._idle_since = time.time()
+        for conversation in self.conversations.values():
+            conversation.calls = []
+
+    def begin_prompt(self, prompt: str) -> None:
+        self.prompted_after = self.main_responses
+        self._spawns.pop(None, None)
+        self.expect_start_hooks(prompt)
+
+    def expect_start_hooks(self, prompt: str) -> None:
+        """A slash command's file may hold shell lines, which run with no tool call too."""
+        if prompt.startswith("/") or self.setup.own_hooks & _BEFORE_A_REQUEST or self.setup.may_have_host_hooks:
+            self._open_hooks(self._idle_since)
+
+    def descend(self, subagent: Conversation, call_id: str | None) -> None:
+        """Note which response of the main conversation started it."""
+        subagent.origin = subagent.origin or self._spawns.get(call_id) or self._spawns.get(None)
+
+    def start_over(self, model: str | None) -> None:
+        """For a retry, in a new process."""
+        self.error, self.switches = None, Switches(lambda: self.run, model)
+        self._counted.clear()
+        self.end()
+        for conversation in self.conversations.values():
+            conversation.models = conversation.models if conversation.agent_id else self.switches.main
+
+    def end(self) -> None:
+        """The process is gone."""
+        self.close_hooks(time.time())
+        for conversation in self.conversations.values():
+            self.calls.end_turn(conversation, results_follow=False)
+
+    def requesting(self, conversation: Conversation) -> None:
+        """Only the relay sees this moment."""
+        self.calls.end_turn(conversation, results_follow=True)
+        self.close_hooks(time.time())
+
+    def see(self, conversation: Conversation, event: events.Event) -> None:
+        match event:
+            case events.Response():
+                self._response(conversation, event)
+            case events.Call():
+                self._call(conversation, event)
+            case events.CallEnded():
+                self._call_ended(conversation, event)
+            case events.BackgroundEnded():
+                self.calls.background_ended(event.id, _seconds(event.timestamp))
+            case events.Fallback():
+                self.switches.explained(Switch(event.before, event.after, "auto", event.cause), conversation)
+            case events.Advice():
+                self.run.advisors.add(self.run.policy.recorded(event.model))
+            case _:
+                self._context(conversation, event)
+
+    def note_switch(self, conversation: Conversation, response: events.Response) -> RunResponse:
+        """All that `see` does with a response that is dropped before the client sees it."""
+        if response.handed_over_by:
+            self.see(conversation, events.Fallback(response.handed_over_by, response.model, events.HANDOVER))
+        else:
+            self.switches.served(response.model, response.requested, conversation)
+        maker = Maker(response.model, conversation.agent, response.effort)
+        return RunResponse(
+            maker, conversation, conversation.origin, response.timestamp or timestamp(), response.requested
+        )
+
+    def _response(self, conversation: Conversation, event: events.Response) -> None:
+        if event.id != conversation.response_id or not event.handed_over_by:
+            self._begin_response(conversation, event)
+        response = self.note_switch(conversation, event)
+        conversation.maker = response.maker
+        self.witnessed.add(event.id)
+        # A forked subagent repeats its parent's response.
+        key = event.id, event.model, event.effort, bool(self.run.refusal(response.maker))
+        if key not in self._counted or not conversation.agent_id:
+            self._counted.add(key)
+            self.run.add_response(response)
+
+    def _begin_response(self, conversation: Conversation, event: events.Response) -> None:
+        conversation.response_id, conversation.responded_at = event.id, _seconds(event.timestamp) or time.time()
+        self._idle_since = conversation.responded_at
+        if not self.on_wire:
+            self.calls.end_turn(conversation, results_follow=False)
+        if self.has_own_hooks:
+            self._open_hooks(conversation.responded_at)
+        else:
+            self.close_hooks(conversation.responded_at, extend=False)
+        if not conversation.agent_id:
+            self.main_responses += 1
+            when = event.timestamp or timestamp()
+            conversation.origin = Origin(self.main_responses, conversation.session, *event.position, when)
+
+    def _call(self, conversation: Conversation, event: events.Call) -> None:
+        if event.tool in READ_ONLY or not conversation.maker:
+            return
+        call = OpenCall(event.id, event.tool, event.arguments, conversation.maker, conversation, event.position)
+        call.is_spent = bool(conversation.agent_id) and conversation.response_id in self._delegators
+        self.calls.add(call)
+        if event.tool in DELEGATING:
+            self._spawns[event.id] = self._spawns[None] = conversation.origin
+            self._delegators |= set() if conversation.agent_id else {conversation.response_id}
+        if event.tool in ("EnterPlanMode", "ExitPlanMode"):
+            self.switches.in_plan_mode = event.tool == "EnterPlanMode"
+
+    def _call_ended(self, conversation: Conversation, event: events.CallEnded) -> None:
+        calls, when = self.calls.with_id(event.id), _seconds(event.timestamp)
+        # The wire does not name every subagent as the transcript does.
+        own = [call for call in calls if call.conversation is conversation] or (calls if self.on_wire else [])
+        if own:
+            self.calls.ended(own[0], event, when)
+        if when and not self.on_wire:
+            self.close_hooks(when, extend=True)  # a result is stamped after its hooks
+        if event.error and reports_gate_failure(event.error):
+            self.run.add_finding(Judgement(UNVERIFIED, GATE_FAILED))
+
+    def _context(self, conversation: Conversation, event: events.Event) -> None:
+        """What only a transcript says, about which model is expected and how the turn went."""
+        track = conversation.models
+        match event:
+            case events.Prompt():
+                if conversation.agent_id and track.served:  # called on again, it may inherit its parent's new model
+                    track.asked = self.switches.main.served
+                track.command_model = None
+            case events.AgentModel(model=str(model), agent_id=str(agent_id)):
+                self.switches.started_on(model, agent_id, self.conversations.get((conversation.session, agent_id)))
+            case events.AgentModel(model=str(model)) if conversation.agent_id:
+                track.asked = model
+            case events.CommandModel():
+                track.command_model = event.model
+            case events.TurnStopped() if not conversation.agent_id:
+                self.turn_ended = True
+            case events.ClientError() if not conversation.agent_id:
+                self.error = event.message[:2000]
+
+    def _open_hooks(self, start: float) -> None:
+        if not self._hooks or self._hooks.end is not None:
+            self._hooks = self.run.files.spans.open(start)
+            self.run.files.spans.note(self._hooks)
+
+    def close_hooks(self, end: float, *, extend: bool = False) -> None:
+        span = self._hooks
+        if span and end >= span.start and (span.end is None or (extend and self.has_own_hooks and end > span.end)):
+            self.run.files.spans.close(span, end)
+
+
+def _seconds(stamp: str) -> float | None:
+    with suppress(ValueError):
+        return seconds_of(stamp)
+    return None

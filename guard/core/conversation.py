@@ -1,0 +1,88 @@
+"""The main conversation or a subagent's, and the responses and calls in it."""
+
+from dataclasses import dataclass, field
+
+import msgspec
+
+from guard.artifacts.spans import Span
+from guard.base.codec import loads
+from guard.judge.events import Position
+from guard.policy.rules import Maker
+from guard.records.halt_marks import Origin
+
+
+@dataclass
+class ModelTrack:
+    """Which model a conversation is expected to be on."""
+
+    asked: str | None = None
+    served: str | None = None
+    wanted: str | None = None  # by the latest request
+    command_model: str | None = None  # named by a command's or skill's file, for this turn alone
+    unexplained_start: str | None = None  # a subagent's first model, while the one asked for is unknown
+
+
+@dataclass(eq=False)
+class Conversation:
+    session: str
+    agent_id: str | None = None
+    agent_type: str | None = None
+    is_helper: bool = False  # it halts nothing, but below the floor it may only read
+    started_by_call: bool = False
+    origin: Origin | None = None
+    maker: Maker | None = None  # of the latest response
+    response_id: str | None = None
+    responded_at: float | None = None
+    calls: "list[OpenCall]" = field(default_factory=list)  # of the latest response
+    models: ModelTrack = field(default_factory=ModelTrack)
+
+    @property
+    def agent(self) -> str | None:
+        """As the policy and the records name it."""
+        return self.agent_type or "unknown" if self.agent_id else None
+
+
+@dataclass(eq=False, slots=True)
+class RunResponse:
+    maker: Maker
+    conversation: Conversation
+    origin: Origin | None
+    timestamp: str
+    requested: str | None
+
+
+@dataclass(eq=False, slots=True)
+class MadeCall:
+    """One that went through."""
+
+    tool: str
+    label: str
+    input_sha256: str
+    maker: Maker
+    conversation: Conversation
+    origin: Origin | None
+    span: Span | None  # None if it changes nothing
+    in_background: bool = False
+
+
+@dataclass(eq=False, slots=True)
+class OpenCall:
+    """An occurrence of a call in a response. Some gateways reuse IDs, so each occurrence admits one call only."""
+
+    id: str
+    tool: str
+    given: object
+    maker: Maker
+    conversation: Conversation
+    position: Position
+    is_spent: bool = False
+    made: MadeCall | None = None
+
+    @property
+    def arguments(self) -> object:
+        return loads(self.given) if isinstance(self.given, msgspec.Raw) else self.given
+
+
+def descends(item: RunResponse | MadeCall, number: int) -> bool:
+    """Whether a rewind to before this response of the main conversation drops the item."""
+    return item.origin is not None and item.origin.number >= number

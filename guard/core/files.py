@@ -1,0 +1,72 @@
+"""What a run does to files: the spans of its calls, its artifacts, and under --git its repository."""
+
+import os
+
+from guard.artifacts.authorship import Authorship
+from guard.artifacts.patterns import Artifacts
+from guard.artifacts.spans import Span, Spans, Watch
+from guard.client.tools import argument
+from guard.policy.rules import Maker, Policy
+from guard.records.state import StateDir
+from guard.repository.recording import Recording
+
+
+class RunFiles:
+    def __init__(self, policy: Policy, state: StateDir, spans: Spans, folder: str, client: str) -> None:
+        self.artifacts = Artifacts(policy.artifacts, state.path)
+        self.spans = spans
+        self.repository = Recording(folder, policy, self.spans, state) if policy.git else None
+        self._watch = Watch(client, folder, [], self.repository.top if self.repository else None)
+        self._note_watch()
+        self.authorship = Authorship(self.artifacts, self.spans, folder)
+        self.agent_folder = folder
+        self._targets: set[str] = set()  # of file tools that may still be going
+
+    def watch_too(self, policy: Policy) -> None:
+        """As patterns, since the job need not make them."""
+        self.artifacts.patterns += policy.artifacts
+        self._note_watch()
+        self.authorship.adopt_present_files()
+
+    def visit(self, folder: str) -> None:
+        if folder != self.agent_folder:
+            self.agent_folder = folder
+            if self.artifacts.visit(folder):
+                self._note_watch()
+            if self.repository:
+                self.repository.visit(folder)
+
+    def call_begins(self, tool: str, arguments: object, target: str | None, maker: Maker | None) -> Span:
+        """What the call finds is not its work, so that is looked at first."""
+        for path in self._targets | ({target} if target else set()):
+            self._look_at(path)
+        if target:
+            self._targets.add(target)
+        elif self.artifacts and (command := argument(arguments, "command")):
+            self.authorship.texts.remember_named_in(command, self.agent_folder)
+        span = self.spans.open(target=target, rewrites=tool == "Write")
+        span.maker = maker
+        if self.repository:
+            self.repository.before_call(span)
+        return span
+
+    def tool_returned(self, target: str) -> None:
+        """The user's hooks may yet change the file."""
+        self._look_at(target)
+
+    def call_ends(self, span: Span, end: float | None = None) -> None:
+        self.spans.close(span, end)
+        if span.target:
+            self._targets.discard(span.target)
+            self._look_at(span.target)
+
+    def target(self, path: str | None) -> str | None:
+        return os.path.realpath(os.path.join(self.agent_folder, os.path.expanduser(path))) if path else None
+
+    def _look_at(self, target: str) -> None:
+        if self.artifacts:
+            self.authorship.look_at(target)
+
+    def _note_watch(self) -> None:
+        self._watch.artifacts = self.artifacts.entries
+        self.spans.watch(self._watch)

@@ -1,0 +1,177 @@
+"""Each change of model is recorded once, whether a hook shows it, the witness, or both in either order."""
+
+from collections import deque
+from collections.abc import Callable
+
+from guard.client.payloads import Switch
+from guard.core.conversation import Conversation, ModelTrack
+from guard.core.run import Run
+from guard.policy.rules import Policy
+from guard.records.types import SwitchDetail, SwitchRecord
+
+_WAITING = 16
+
+
+class Switches:
+    def __init__(self, run: Callable[[], Run], asked: str | None) -> None:
+        self._run = run
+        self.main = ModelTrack(asked)  # it outlasts /clear, which starts another conversation
+        self.in_plan_mode = False
+        self.left_models: list[str] = []  # as the client names them
+        self._plans_on_opus = (asked or "").lower().startswith("opusplan")
+        self._last_request: object = None
+        self._reported_models: set[str] = set()
+        # A switch waits in one of these for its other report.
+        self._allowed: deque[Switch] = deque(maxlen=_WAITING)  # by the switch guard
+        self._announced: deque[Switch] = deque(maxlen=_WAITING)  # by the recorder
+        self._found: deque[Switch] = deque(maxlen=_WAITING)  # by the witness
+        self._agent_models: dict[str | None, str] = {}  # by agent ID: what the parent says it was started on
+
+    @property
+    def _policy(self) -> Policy:
+        return self._run().policy
+
+    def changes_model(self, switch: Switch) -> bool:
+        return not (switch.before and self._policy.same_model(switch.before, switch.after))
+
+    def is_first_report(self, switch: Switch, prompt_id: str | None, refused: bool) -> bool:
+        """One `/model haiku` comes twice: for Haiku, and for the Sonnet that it would use in plan mode."""
+        request = prompt_id, switch.before, switch.requested or switch.after, refused
+        is_first = request != self._last_request or switch.after in self._reported_models
+        self._last_request, self._reported_models = (
+            request,
+            {switch.after, *([] if is_first else self._reported_models)},
+        )
+        return is_first
+
+    def allowed(self, switch: Switch) -> None:
+        """2.1.251 may exit before the recorder runs, and the switch is not silent for that."""
+        if self.changes_model(switch):
+            self._allowed.append(switch)
+
+    def announced(self, switch: Switch, agent: str | None) -> None:
+        if not self.changes_model(switch):
+            return
+        self._allowed.clear()
+        self.left_models += filter(None, [switch.before])
+        unexplained = ("silent",) if switch.source in ("auto", "resume") else ()
+        if not (found := self._take(self._found, switch.after, switch.source, *unexplained)):
+            self._record(switch, agent)
+            self._announced.append(switch)
+        elif found.usd is None:
+            self._add_detail(found, usd=switch.usd)
+        if switch.source != "auto":
+            self.main.asked, self._plans_on_opus = switch.after, (switch.requested or "").startswith("opusplan")
+        if switch.source != "resume" and not agent:  # a resume names the default model, which never served
+            self.main.served = self.main.served or switch.before
+
+    def explained(self, switch: Switch, conversation: Conversation) -> None:
+        """The witness gives the cause."""
+        if announced := self._take(self._announced, switch.after, switch.source):
+            if switch.cause:
+                self._add_detail(announced, cause=switch.cause)
+        elif self.changes_model(switch):
+            self._note_found(switch, conversation)
+        conversation.models.served, conversation.models.command_model = switch.after, None
+
+    def started_on(self, model: str, agent_id: str, subagent: Conversation | None) -> None:
+        """From the parent's result, the only place where 2.1.251 says what a subagent was started on."""
+        self._agent_models[agent_id] = model
+        if subagent:
+            self._judge_start(subagent)
+
+    def served(self, model: str, requested: str | None, conversation: Conversation) -> None:
+        """A response names its model. It is a switch unless that is the one asked for or the one before."""
+        track, policy = conversation.models, self._policy
+        is_command_model = track.command_model and policy.same_model(track.command_model, model)
+        if not requested and is_command_model and not policy.refusal(model, conversation.agent):
+            return  # for this turn alone
+        expected = self._expected(model, requested, conversation)
+        if conversation.agent_id and not expected:
+            track.unexplained_start = model
+            self._judge_start(conversation)
+        elif conversation.agent_id or not self._take(self._announced, model):
+            self._judge_change(model, expected, conversation)
+        asked = policy.model(track.asked) if track.asked else None
+        if asked is None or (asked.version is None and track.asked and policy.same_model(track.asked, model)):
+            track.asked = model  # from now on, an alias stands for the version that it gave
+        track.served = model
+
+    def _expected(self, model: str, requested: str | None, conversation: Conversation) -> list[str]:
+        """The models whose answer would be no switch. The first is what a switch would be from."""
+        track, policy, is_subagent = conversation.models, self._policy, bool(conversation.agent_id)
+        if track.asked and not policy.knows(track.asked):
+            track.asked = None  # "default", "opusplan" or an opaque name says nothing of what is to serve
+        if unmet := self._unmet_wish(model, requested, conversation):
+            return [unmet]
+        # After a fallback the client requests the fallback model, and in a subagent it gives no cause.
+        if not requested or not policy.knows(requested) or (is_subagent and track.asked):
+            requested = None
+        if requested and not track.served:
+            # A command's file may ask for a model of its own. That is a switch only if it is a step below the floor.
+            steps_down = track.asked and not policy.same_model(track.asked, requested) and policy.refusal(requested)
+            track.asked = track.asked if steps_down else requested
+        expected = [name for name in (track.served, track.asked) if name]
+        if expected and requested and not policy.refusal(requested, conversation.agent):
+            expected.append(requested)
+        if is_subagent and not track.served and policy.refusal(model, conversation.agent):
+            # A subagent may have a model of its own, but a weak one is a step down from its parent.
+            return [name for name in expected if not policy.same_model(name, model)] or [self.main.served or model]
+        return expected
+
+    def _unmet_wish(self, model: str, requested: str | None, conversation: Conversation) -> str | None:
+        """A skill or plan mode has just asked for a change of model, and another has answered."""
+        track, policy = conversation.models, self._policy
+        plans = self._plans_on_opus and self.in_plan_mode and not conversation.agent_id
+        wanted = track.command_model or ("opus" if plans else requested)
+        is_new, track.wanted = wanted != track.wanted and (track.wanted or wanted != requested), wanted
+        return wanted if wanted and is_new and policy.knows(wanted) and not policy.same_model(wanted, model) else None
+
+    def _judge_start(self, subagent: Conversation) -> None:
+        """Once both are known, in whichever order."""
+        first = subagent.models.unexplained_start
+        if first and (asked := self._agent_models.pop(subagent.agent_id, None)):
+            subagent.models.unexplained_start = None
+            self._judge_change(first, [asked] if self._policy.knows(asked) else [], subagent)
+
+    def _judge_change(self, model: str, expected: list[str], conversation: Conversation) -> None:
+        if not conversation.agent_id and (allowed := self._take(self._allowed, model)):
+            self._note_found(allowed, conversation)
+            self.main.asked = model
+        elif expected and not any(self._policy.same_model(name, model) for name in expected):
+            self._note_found(Switch(expected[0], model, "silent"), conversation)
+
+    def _take(self, waiting: deque[Switch], model: str, *sources: str) -> Switch | None:
+        """Remove the switch to this model, and the older ones that it has overtaken."""
+        for index, switch in enumerate(waiting):
+            if self._policy.same_model(switch.after, model) and (not sources or switch.source in sources):
+                for _ in range(index + 1):
+                    waiting.popleft()
+                return switch
+        return None
+
+    def _note_found(self, switch: Switch, conversation: Conversation) -> None:
+        self._record(switch, conversation.agent_type if conversation.agent_id else None)
+        self._found.append(switch)
+        self.left_models += filter(None, [switch.before])
+
+    def _record(self, switch: Switch, agent: str | None) -> None:
+        run, recorded = self._run(), self._policy.recorded
+        is_below = any(policy.refusal(switch.after, agent) for policy in run.policies)
+        run.log.write(
+            SwitchRecord(
+                before=switch.before and recorded(switch.before),
+                after=recorded(switch.after),
+                source=switch.source,
+                cause=switch.cause,
+                floor="below" if is_below else "met",
+                agent=agent,
+                cache_write_usd=switch.usd,
+            )
+        )
+
+    def _add_detail(self, switch: Switch, *, cause: str | None = None, usd: float | None = None) -> None:
+        before, after = switch.before and self._policy.recorded(switch.before), self._policy.recorded(switch.after)
+        self._run().log.write(
+            SwitchDetail(before=before, after=after, source=switch.source, cause=cause, cache_write_usd=usd)
+        )

@@ -1,0 +1,247 @@
+"""The relay as witness: from what it reports to events, and from the judge's word to what the client gets."""
+
+import itertools
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from guard.client.gateways import is_pass_through
+from guard.client.payloads import Switch, signed
+from guard.client.tools import READ_ONLY
+from guard.client.transcript import NAMELESS
+from guard.core.client import Client
+from guard.core.conversation import Conversation
+from guard.core.transcripts import Transcripts
+from guard.judge import events
+from guard.policy.names import NO_EFFORT, plain
+from guard.policy.rules import Maker
+from guard.relay.exchange import Decision, Exchange, Go, Opening, Refuse, Request
+
+_OVERLOADED = (503, 529)
+_CAUSES = {404: "model_not_found", 503: "overloaded", 529: "overloaded"}
+_QUICK_TRIES = 2  # after an overload, as the client itself would make
+_QUICK_WAIT = 1.0
+_ECHO = (
+    "LiteLLM did not say which model answered, and its response only repeats the name asked for. "
+    "Upgrade it, use its /anthropic pass-through, or set trust_gateway = true"
+)
+
+
+@dataclass
+class Trouble:
+    """Since a conversation's last good response."""
+
+    failed: tuple[str, int] | None = None  # the model and status of an error that the client got
+    quick_tries: int = 0
+    retries: int = 0
+
+
+class Wire:
+    """The `Witness` of one client's relay."""
+
+    def __init__(
+        self, client: Client, transcripts: Transcripts, lock: threading.Condition, pause: Callable[[str, int], bool]
+    ) -> None:
+        """`pause` waits before the nth retry, and is False if the run was stopped meanwhile."""
+        self.client = client
+        self.transcripts = transcripts
+        self.lock = lock
+        self.pause = pause
+        self.troubles: dict[Conversation, Trouble] = {}
+        self.retries_ran_out = False
+        self.numbers = itertools.count()
+
+    def __call__(self, request: Request) -> Exchange:
+        return _Exchange(self, request)
+
+    def conversation_of(self, request: Request) -> Conversation:
+        client, session = self.client, request.session or ""
+        is_hook_agent = request.request_class == "subagent" and not request.agent_type
+        if request.request_class == "auxiliary" or is_hook_agent or request.agent_type == "web-fetch":
+            return Conversation(session, "helper", "helper", is_helper=True)
+        # A skill that forks gives no ID. If it is the prompt itself, its answer stands as the main conversation's.
+        forks = request.request_class == "subagent" and client.main_responses > client.prompted_after
+        if not (request.agent_id or forks or request.request_class == "workflow"):
+            return client.conversation(session)
+        subagent = client.conversation(session, request.agent_id or f"fork of {request.agent_type}")
+        client.descend(subagent, None)
+        if client.gate_runs:  # or nothing would hold a cheaper agent to reading
+            unnamed = [
+                kind for agent, kind in client.started_agents.items() if not client.conversation(session, agent).maker
+            ]
+            named = client.started_agents.get(request.agent_id) if request.agent_id else next(reversed(unnamed), None)
+            subagent.agent_type = named or subagent.agent_type or request.agent_type
+        return subagent
+
+
+class _Exchange:
+    def __init__(self, wire: Wire, request: Request) -> None:
+        self._wire = wire
+        self._client = wire.client
+        self._run = wire.client.run
+        self._request = request
+        self._id = ""
+        with wire.lock:
+            self._conversation = wire.conversation_of(request)
+            is_helper = self._conversation.is_helper
+            self._trouble = Trouble() if is_helper else wire.troubles.setdefault(self._conversation, Trouble())
+
+    def sending(self) -> Decision:
+        client, request = self._client, self._request
+        with self._wire.lock:
+            client.version = client.version or request.client_version
+            if not self._conversation.is_helper and not self._run.is_halted:
+                if request.session and request.session not in self._wire.transcripts.sessions:
+                    path = f"{client.setup.project_transcripts}/{request.session}.jsonl"
+                    self._wire.transcripts.follow(request.session, path, resumed=client.setup.resumes)
+                client.requesting(self._conversation)
+                self._note_fallback()
+            return self._verdict()
+
+    def failed(self, status: int) -> Decision:
+        trouble, policy = self._trouble, self._run.policy
+        if self._is_worth_waiting(status):
+            if status in _OVERLOADED and trouble.quick_tries < _QUICK_TRIES:
+                trouble.quick_tries += 1
+                threading.Event().wait(min(_QUICK_WAIT, policy.retry_wait))
+                return Go.AGAIN
+            if self._retry(f"the API answered {status}", discarded=0):
+                return Go.AGAIN
+        trouble.failed = (self._request.model, status) if self._request.model else None
+        return Go.ON
+
+    def opened(self, opening: Opening) -> Decision:
+        self._id = f"{opening.response_id} {next(self._wire.numbers)}"  # some gateways reuse IDs
+        self._client.witnessed.add(opening.response_id)
+        model = self._model_of(opening)
+        if model is None:
+            return self.unreadable(_ECHO if opening.from_litellm else NAMELESS)
+        return self._served_by(model, opening.handed_over_by, can_repeat=True)
+
+    def handed_over(self, model: str, *, can_repeat: bool) -> Decision:
+        maker = self._conversation.maker
+        return self._served_by(model, maker.model if maker else self._request.model, can_repeat=can_repeat)
+
+    def called(self, call_id: str, tool: str, arguments: object) -> Decision:
+        client, conversation = self._client, self._conversation
+        with self._wire.lock:
+            if self._run.is_halted or tool in READ_ONLY:
+                return self._verdict()
+            client.see(conversation, events.Call(call_id, tool, arguments))
+            if self._run.policy.enforcing and client.gate_runs:
+                return Go.ON
+            refusal = self._run.refusal_of_call(tool, conversation.maker) if conversation.maker else NAMELESS
+            if refusal and self._run.policy.enforcing:
+                return Refuse(signed(f"refused: {refusal}"))
+            for call in conversation.calls[-1:]:
+                client.calls.let_through(call)
+            return self._verdict()
+
+    def advised(self, model: str) -> None:
+        with self._wire.lock:
+            self._client.see(self._conversation, events.Advice(model))
+
+    def unreadable(self, reason: str) -> Decision:
+        with self._wire.lock:
+            if self._conversation.is_helper:
+                self._conversation.maker = Maker("unknown", "helper")
+                return (
+                    Go.ON if reason in (_ECHO, NAMELESS) or not self._run.policy.enforcing else Refuse(signed(reason))
+                )
+            self._run.fail("relay", reason)
+            if not self._run.policy.enforcing:
+                self._run.files.spans.open_unjudged()
+            return self._verdict()
+
+    def closed(self) -> None:
+        """Calls may outlast their response, so nothing ends here."""
+
+    def _verdict(self) -> Decision:
+        return Refuse(signed(f"{self._run.fault}{self._run.remedy}")) if self._run.is_halted else Go.ON
+
+    def _model_of(self, opening: Opening) -> str | None:
+        """The weakest of the names that prove something."""
+        policy, body, header = self._run.policy, opening.model, opening.litellm_model
+        if not opening.from_litellm or is_pass_through(self._client.setup.variables):
+            return body
+        is_echo = plain(body or "") == plain(self._request.model or "")
+        if policy.trust_gateway and not (header and policy.knows(header)):
+            return body
+        names = [name for name in (header, None if is_echo else body) if name]
+        return max(names, key=lambda name: bool(policy.refusal(name, self._conversation.agent)), default=None)
+
+    def _served_by(self, model: str, handed_over_by: str | None, *, can_repeat: bool) -> Decision:
+        conversation, request, run = self._conversation, self._request, self._run
+        response = events.Response(self._id, model, request.effort or NO_EFFORT, request.model, handed_over_by)
+        maker = Maker(model, conversation.agent, response.effort)
+        with self._wire.lock:
+            if conversation.is_helper:
+                conversation.maker = maker
+                return self._verdict()
+            refusal = run.refusal(maker)
+            if not (refusal and can_repeat and self._may_answer_better() and self._has_retries()):
+                self._client.see(conversation, response)
+                if not refusal:
+                    self._trouble.quick_tries = self._trouble.retries = 0
+                return self._verdict()
+            dropped = self._client.note_switch(conversation, response)
+            run.discarded.append(dropped)
+        if self._retry(refusal, discarded=1):
+            return Go.AGAIN
+        with self._wire.lock:
+            run.discarded.remove(dropped)
+            run.add_response(dropped)
+            return self._verdict()
+
+    def _note_fallback(self) -> None:
+        request, client, conversation = self._request, self._client, self._conversation
+        failed, self._trouble.failed, served = self._trouble.failed, None, conversation.models.served
+        if not request.model:
+            return
+        if failed and failed[0] != request.model:
+            client.see(conversation, events.Fallback(failed[0], request.model, _CAUSES.get(failed[1], "server_error")))
+        elif request.refused_by and not (served and self._run.policy.same_model(served, request.model)):
+            client.see(conversation, events.Fallback(request.refused_by, request.model, events.REFUSAL))
+        elif (
+            not (served or conversation.agent_id or client.setup.asked_model)
+            and client.setup.resumes
+            and self._asks_weak
+        ):
+            # The recorder may not run, or not before the halt has ended the client.
+            client.switches.explained(Switch(None, request.model, "resume"), conversation)
+
+    @property
+    def _asks_weak(self) -> bool:
+        refusal = self._run.policy.refusal_of_request(self._request.model or "", self._conversation.agent)
+        return bool(refusal) and not self._client.setup.names_deployments
+
+    def _may_answer_better(self) -> bool:
+        """Whether the request is sound, so that asking again can help."""
+        lacks_effort = self._run.policy.lacks_effort(self._request.effort or NO_EFFORT, self._conversation.agent)
+        return not (self._asks_weak or self._request.refused_by or lacks_effort)
+
+    def _is_worth_waiting(self, status: int) -> bool:
+        """The client would give up on an overload, or fall back below the floor."""
+        policy, fallbacks = self._run.policy, self._client.setup.fallback_models
+        if self._conversation.is_helper or not (policy.retries and policy.enforcing and self._may_answer_better()):
+            return False
+        tried = [index for index, name in enumerate(fallbacks) if policy.same_model(name, self._request.model or "")]
+        remaining = fallbacks[max(tried, default=-1) + 1 :]
+        if not remaining:
+            return status in _OVERLOADED
+        return (status == 404 or status >= 500) and bool(
+            policy.refusal_of_request(remaining[0], self._conversation.agent)
+        )
+
+    def _has_retries(self) -> bool:
+        policy = self._run.policy
+        self._wire.retries_ran_out |= 0 < policy.retries <= self._trouble.retries
+        return policy.enforcing and not self._run.fault and self._trouble.retries < policy.retries
+
+    def _retry(self, reason: str, *, discarded: int) -> bool:
+        with self._wire.lock:
+            if not self._has_retries():
+                return False
+            self._trouble.retries += 1
+            self._run.record_retry(self._request.model, discarded)
+        return self._wire.pause(reason, self._trouble.retries)

@@ -1,0 +1,84 @@
+"""What a handler works with."""
+
+import threading
+from dataclasses import dataclass
+
+from guard.client.payloads import Payload
+from guard.core.client import Client
+from guard.core.run import Run
+from guard.core.transcripts import Transcripts
+from guard.hooks.server import CancelledError, Message
+
+
+@dataclass
+class Guarded:
+    """A client under `run`, which begins and seals the one run itself. Installed hooks override the last three."""
+
+    client: Client
+    transcripts: Transcripts
+    lock: threading.Condition
+    main_agent: str | None = None  # the type that --agent gave the main conversation
+    is_installed: bool = False
+
+    def begin_run(self) -> None:
+        """Unless it has begun."""
+
+    def seal_run(self, failure: str | None = None) -> None:
+        """If there is anything new to seal."""
+
+    def end_run(self) -> None:
+        """What follows belongs to the next run."""
+
+
+@dataclass
+class Hook:
+    """One call of a hook. The guard's lock is held, except in `wait`."""
+
+    guarded: Guarded
+    payload: Payload
+    project: str
+    message: Message
+
+    @property
+    def client(self) -> Client:
+        return self.guarded.client
+
+    @property
+    def run(self) -> Run:
+        return self.guarded.client.run
+
+    @property
+    def transcripts(self) -> Transcripts:
+        return self.guarded.transcripts
+
+    def wait(self, seconds: float) -> None:
+        self.guarded.lock.wait(seconds)
+        if self.message.is_cancelled:
+            raise CancelledError
+
+    def follow(self) -> None:
+        """Take the payload's session into the run."""
+        payload, path = self.payload, self.payload.transcript(self.project)
+        if payload.event == "SessionStart":
+            self.transcripts.follow(payload.session, path, resumed=payload.source in ("resume", "fork"))
+        elif payload.event == "UserPromptSubmit" or self.client.on_wire:
+            self.transcripts.follow(payload.session, path, resumed=self.client.on_wire and self.client.setup.resumes)
+        else:
+            self.transcripts.follow_from_prompt(payload.session, path, payload.prompt_id)
+        if not payload.agent_id:
+            self.guarded.main_agent = payload.agent_type or self.guarded.main_agent
+
+    def enter_run(self) -> None:
+        self.follow()
+        self.guarded.begin_run()
+        if self.payload.folder:
+            self.run.files.visit(self.payload.folder)
+
+    @property
+    def is_from_helper(self) -> bool:
+        """An agent that no transcript will hold. It has no type, or under --agent the main conversation's."""
+        payload = self.payload
+        if not payload.agent_id or payload.agent_id.startswith("hook-agent-"):
+            return bool(payload.agent_id)
+        is_untyped = payload.agent_type in (None, self.guarded.main_agent)
+        return is_untyped and not self.transcripts.knows_subagent(payload.session, payload.agent_id)

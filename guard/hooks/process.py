@@ -1,0 +1,116 @@
+"""The guard process of one client with installed hooks. It seals what is open, and ends, when the client is gone."""
+
+import os
+import signal
+import socket
+import threading
+import time
+from contextlib import suppress
+
+from guard.base.errors import EvidenceError
+from guard.client.payloads import Payload, Reply
+from guard.config.sources import PolicyFlags
+from guard.hooks.events import ALL_EVENTS
+from guard.hooks.failure import failed_outside_a_run
+from guard.hooks.hook import Hook
+from guard.hooks.installed import InstalledSession
+from guard.hooks.options import PROBE_VARIABLE, Options
+from guard.hooks.server import TICK, CancelledError, Message, Server
+
+_IDLE_WITHOUT_A_CLIENT = 10.0  # seconds
+_DIED = "the guard process died. The next prompt starts afresh"
+
+
+class Guard:
+    def __init__(self, *, follows_a_death: bool) -> None:
+        self.lock = threading.Condition()
+        self._sessions: dict[tuple[str, PolicyFlags], InstalledSession] = {}  # two policies may guard one session
+        self._ended: dict[tuple[str, PolicyFlags], InstalledSession] = {}
+        self._lost_evidence = follows_a_death
+
+    def answer(self, message: Message) -> Reply:
+        try:
+            with self.lock:
+                return self._answer(message)
+        except CancelledError:
+            raise
+        except Exception as error:
+            return failed_outside_a_run(message.words, message.variables, message.folder, message.payload, error)
+
+    def look_in(self) -> None:
+        """So that other runs soon learn when a command has ended."""
+        with self.lock, suppress(OSError, EvidenceError):  # the next hook meets the same error, and reports it
+            for session in self._sessions.values():
+                if session.client.run.has_started and session.client.run.files.spans.any_open():
+                    session.transcripts.scan(in_passing=True)
+
+    def end(self) -> None:
+        with self.lock:
+            for session in self._sessions.values():
+                with suppress(Exception):  # a run with no seal counts as unverified
+                    session.end_session("the client ended before the turn did")
+
+    def _answer(self, message: Message) -> Reply:
+        options = Options(message.words, message.variables, message.folder)
+        payload = Payload.parse(message.payload)
+        if payload.event not in ALL_EVENTS:
+            return Reply()
+        self._lost_evidence &= payload.event not in ("SessionStart", "UserPromptSubmit")
+        if self._lost_evidence:
+            raise EvidenceError(_DIED)
+        key, policy = (payload.session, options.policy_source), options.policy()
+        if payload.event == "SessionEnd":
+            message.allow(ALL_EVENTS["SessionEnd"].deadline)
+            reply = self._end_session(key)
+        else:
+            session = self._session(key, options, message, payload)
+            session.adopt(policy)
+            reply = session.dispatch.answer(Hook(session, payload, options.project, message))
+        if folder := message.variables.get(PROBE_VARIABLE):
+            with open(f"{folder}/fired", "a") as fired:
+                print(options.last("scope"), payload.event, file=fired)
+        return reply
+
+    def _session(
+        self, key: tuple[str, PolicyFlags], options: Options, message: Message, payload: Payload
+    ) -> InstalledSession:
+        # Recorders run in the background, and one that comes late must not count its switch a second time.
+        if payload.event == "PostModelSwitch" and key in self._ended and key not in self._sessions:
+            return self._ended[key]
+        if key not in self._sessions:
+            cleared = payload.source == "clear"
+            self._sessions[key] = InstalledSession(options, message.variables, key[0], self.lock, cleared=cleared)
+        return self._sessions[key]
+
+    def _end_session(self, key: tuple[str, PolicyFlags]) -> Reply:
+        if session := self._sessions.pop(key, None):
+            self._ended = {old: each for old, each in self._ended.items() if old[0] == key[0]} | {key: session}
+            session.end_session("the session ended before the turn did")
+        return Reply()
+
+
+def main(path: str, listener: int, follows_a_death: bool) -> None:
+    guard, stopped = Guard(follows_a_death=follows_a_death), threading.Event()
+    signal.signal(signal.SIGTERM, lambda *_: stopped.set())
+    server, pid = Server(path, guard.answer, socket.socket(fileno=listener)), os.environ.get("CLAUDE_PID", "")
+    while not stopped.is_set():
+        time.sleep(TICK)
+        idle = 0 if server.is_busy else time.monotonic() - server.last_active
+        if not _is_running(int(pid)) if pid.isdigit() else idle > _IDLE_WITHOUT_A_CLIENT:
+            server.close()
+            break
+        guard.look_in()
+    # After a signal the socket's file stays, which tells a successor that this run was cut off.
+    guard.end()
+
+
+def _is_running(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except PermissionError:
+        return True
+    except (OSError, OverflowError):
+        return False
+    with suppress(OSError), open(f"/proc/{pid}/stat", "rb") as facts:
+        return not facts.read().rpartition(b") ")[2].startswith(b"Z")  # it has ended, but nobody has waited for it
+    return True

@@ -1,0 +1,1 @@
+"""What witnesses report, and the verdict on it. Pure: no I/O."""

@@ -1,0 +1,103 @@
+"""Which commits a run made in a checkout, by its reflog, and which lines came from other people's."""
+
+import os
+import re
+from collections import Counter, defaultdict
+from contextlib import suppress
+from functools import cache, partial
+from itertools import pairwise, takewhile
+from typing import NamedTuple
+
+from guard.artifacts.from_git import tips
+from guard.base.git import GitError, git, git_line
+from guard.repository.lines import Line, changed_lines
+
+_MOVES = 10_000
+_OWN = re.compile(r"(commit|commit \(amend\)|commit \(initial\)|revert):")
+_SETTLES_CONFLICT = re.compile(r"commit \((merge|cherry-pick)\):|[^:]*\(continue\):")
+_ONLY_VISITS = re.compile(r"(checkout|reset):|.*: Fast-forward$|[^:]*\(start\):|$", re.IGNORECASE)
+
+
+class Move(NamedTuple):
+    commit: str
+    parents: str
+    when: str
+    action: str
+
+
+class Commits:
+    def __init__(self, top: str, old_tips: set[str], *, is_new: bool) -> None:
+        self._top, self._old_tips = top, old_tips
+        self._diff = cache(partial(changed_lines, top))
+        self._last_before = None if is_new else next(iter(self._reflog(1)), None)
+        self.base: str | None = None
+        with suppress(GitError):  # nothing is committed yet
+            self.base = git_line(top, "rev-parse", "--verify", "HEAD")
+        self.moves: list[Move] = []
+
+    def catch_up(self) -> None:
+        self.moves = list(takewhile(lambda move: move != self._last_before, self._reflog(_MOVES)))[::-1]
+
+    def own_lines(self) -> list[Line]:
+        """Commits in a row count as one, as they will in the review."""
+        rows: list[list[str]] = []
+        for before, move in pairwise([Move(self.base or "", "", "", ""), *self.moves]):
+            in_row = bool(rows) and rows[-1][-1] == before.commit
+            if _OWN.match(move.action):
+                parent = before.commit if "(amend)" in move.action.partition(":")[0] else move.parents
+                rows += [] if in_row and parent else [[parent or self._empty_tree()]]
+                rows[-1].append(move.commit)
+            elif in_row and move.action.startswith("reset:") and move.commit in rows[-1]:
+                del rows[-1][rows[-1].index(move.commit) + 1 :]
+        return [line for row in rows for line in self._diff(row[0], row[-1])]
+
+    def lines_of_conflicts(self) -> list[Line]:
+        """Of the commits that settled one. They hold other people's lines as well."""
+        settled = (move for move in self.moves if _SETTLES_CONFLICT.match(move.action))
+        return [line for move in settled for parent in move.parents.split() for line in self._diff(parent, move.commit)]
+
+    def made(self) -> set[str]:
+        return {move.commit for move in self.moves if not _ONLY_VISITS.match(move.action)}
+
+    def brought(self, lines: list[Line], own_commits: set[str]) -> Counter[tuple[str, str]]:
+        """A squash, a stash or a checkout of a file leaves no trace. So where these lines hold half or more of what
+        another branch did to a file, that part is the branch's. By path and key."""
+        ours: dict[str, Counter[str]] = defaultdict(Counter)
+        for line in lines:
+            ours[line.path][line.key] += 1
+        found: Counter[tuple[str, str]] = Counter()
+        for tip in self._tips_that_differ(list(ours), self._old_tips | (tips(self._top) - own_commits)):
+            theirs: dict[str, Counter[str]] = defaultdict(Counter)
+            with suppress(GitError):  # it shares no history with HEAD
+                for line in self._diff(git_line(self._top, "merge-base", "HEAD", tip), tip):
+                    theirs[line.path][line.key] += 1
+            for path in theirs.keys() & ours.keys():
+                if 2 * (shared := theirs[path] & ours[path]).total() >= theirs[path].total():
+                    found |= Counter({(path, key): number for key, number in shared.items()})
+        return found
+
+    def _tips_that_differ(self, paths: list[str], candidates: set[str]) -> set[str]:
+        """Those with a commit that HEAD lacks, and that changes one of the paths."""
+        if not paths or not candidates:
+            return set()
+        folder = os.path.commonpath(paths)
+        named = paths if len(paths) < 100 else [folder or "."]  # git's search slows down with each path
+        search = ("log", "--source", "--format=%S", "--full-history", "--ignore-missing", *sorted(candidates), "^HEAD")
+        return set(git_line(self._top, *search, "--", *named).split())
+
+    def _empty_tree(self) -> str:
+        return git_line(self._top, "hash-object", "-t", "tree", "--stdin")
+
+    def _reflog(self, most: int) -> list[Move]:
+        options = (
+            "--walk-reflogs",
+            f"-{most}",
+            "--date=unix",
+            "--no-show-signature",
+            "--format=%H%x00%P%x00%gd%x00%gs",
+        )
+        try:
+            log = git(self._top, "log", *options, "HEAD", "--")
+        except GitError:  # nothing is committed yet
+            return []
+        return [Move(*entry.split("\0")) for entry in os.fsdecode(log).split("\n")[:-1]]

@@ -1,0 +1,151 @@
+"""The verdict on each line that the commits since a base added or removed."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache
+from io import BytesIO
+from typing import TYPE_CHECKING
+
+from guard.base.codec import digest_bytes
+from guard.base.errors import EvidenceError, UsageError
+from guard.base.files import located
+from guard.base.git import GitError, git, git_line, separated
+from guard.config.sources import DEFAULT_FILE, NoPolicyError, PolicyFlags, build_policy, policy_variables
+from guard.judge.verdict import APPROVED, UNVERIFIED, WORST_FIRST, Verdict
+from guard.policy.rules import Policy
+from guard.repository.claims import assign
+from guard.repository.lines import RECORDS, SIGNATURE, Line, changed_lines
+from guard.repository.record import Credit, claims_of, credits_of, is_record, parse_record, verdict_of
+
+if TYPE_CHECKING:
+    from guard.repository.signatures import PublicKey
+
+
+@dataclass
+class Review:
+    since: str  # the merge base
+    head: str
+    policy: Policy
+    lines: list[tuple[Line, Credit | None]]
+    problems: list[str]  # with the records
+    allow_unrecorded: bool
+
+    @property
+    def verdict(self) -> Verdict:
+        found = {credit.judgement.verdict for _, credit in self.lines if credit}
+        if self.problems or not (self.allow_unrecorded or all(credit for _, credit in self.lines)):
+            found.add(UNVERIFIED)
+        return min(found, key=WORST_FIRST.index, default=APPROVED)
+
+    def counts(self) -> dict[str, Counter[str]]:
+        """By file, then by verdict."""
+        counts: dict[str, Counter[str]] = defaultdict(Counter)
+        for line, credit in self.lines:
+            counts[line.path][verdict_of(credit)] += 1
+        return counts
+
+
+def review(base: str, flags: PolicyFlags, key: "PublicKey | None", *, allow_unrecorded: bool) -> Review:
+    top = top_of(flags.folder)
+    head = _commit(top, "HEAD", "nothing is committed yet, and --diff judges commits.")
+    tip = _commit(top, base, f"{base} is not a commit here. Fetch it; with actions/checkout, set fetch-depth: 0.")
+    since, policy = _merge_base(top, base, tip, head), _policy(top, base, tip, flags)
+    files, problems = _records_since(top, since, head)
+    credits: list[Credit] = []
+    for path in filter(is_record, files):
+        try:
+            record = parse_record(path, files[path])
+        except EvidenceError as error:
+            problems.append(str(error))
+            continue
+        objection = key.objection(files.get(path + SIGNATURE), digest_bytes(files[path]), []) if key else None
+        credits += credits_of(record, policy, objection and f"its record can't approve: {objection}")
+    credits.sort(key=lambda credit: WORST_FIRST.index(credit.judgement.verdict))  # if two claim a line, the worse
+    lines = changed_lines(top, since, head)
+    paths = cache(lambda: set(separated(git(top, "ls-tree", "-r", "-z", "--name-only", head))))
+    owners = assign(lines, claims_of(credits), lambda path: path not in paths())
+    by_path = defaultdict(list)
+    for credit in credits:
+        by_path[credit.work.path].append(credit)
+    of_steps = cache(lambda path, blobs: _credit_for_steps(by_path[path], *blobs))
+    owners = [owner or of_steps(line.path, line.blobs) for line, owner in zip(lines, owners, strict=True)]
+    return Review(since, head, policy, list(zip(lines, owners, strict=True)), problems, allow_unrecorded)
+
+
+def _credit_for_steps(credits: list[Credit], old: str, new: str) -> Credit | None:
+    """A diff across several changes can show a line as moved that none of them touched. Such a line goes with the
+    worst of the runs, if their steps alone lead from the old text to the new."""
+    reached: set[str] = set()
+    steps = [step for credit in credits for step in credit.work.steps]
+    while more := {after for before, after in steps if before == old or before in reached} - reached:
+        reached |= more
+    return credits[0] if new in reached and old != new else None
+
+
+def top_of(folder: str) -> str:
+    try:
+        return git_line(folder, "rev-parse", "--show-toplevel")
+    except GitError as error:
+        raise UsageError(f"this needs a git checkout, and none can be read at {folder}. {error}") from None
+
+
+def _commit(top: str, name: str, otherwise: str) -> str:
+    try:
+        return git_line(top, "rev-parse", "--verify", "--end-of-options", name + "^{commit}")
+    except GitError:
+        raise UsageError(otherwise) from None
+
+
+def _merge_base(top: str, base: str, tip: str, head: str) -> str:
+    try:
+        return git_line(top, "merge-base", tip, head)
+    except GitError:
+        if git_line(top, "rev-parse", "--is-shallow-repository") == "true":
+            remedy = "Run git fetch --unshallow; with actions/checkout, set fetch-depth: 0."
+            raise UsageError(f"this clone is too shallow to show where HEAD left {base}. {remedy}") from None
+        raise UsageError(
+            f"{base} and HEAD share no commit. Name the branch that this one will be merged into."
+        ) from None
+
+
+def _policy(top: str, base: str, tip: str, flags: PolicyFlags) -> Policy:
+    """From the base, so that a pull request can't lower its own floor."""
+    flags = replace(flags, config=flags.config or os.environ.get("MODEL_FLOOR_CONFIG"))
+    files = (
+        [located(flags.file)]
+        if flags.file
+        else [f"{os.path.realpath(each)}/{DEFAULT_FILE}" for each in (flags.folder, top)]
+    )
+    if not files[0].startswith(top + "/"):  # the reviewer's own
+        return build_policy(flags, flags.read_file(), policy_variables())
+    for file in files:
+        with suppress(GitError):
+            content = git(top, "cat-file", "blob", f"{tip}:{os.path.relpath(file, top)}")
+            return build_policy(replace(flags, config=file), content, policy_variables())
+    if not flags.config:
+        with suppress(NoPolicyError):
+            return build_policy(flags, b"", policy_variables())
+    name = os.path.relpath(files[-1], top)
+    raise UsageError(f"no floor is set: the policy comes from the base, and {base} has no {name}. Pass --floor alone.")
+
+
+def _records_since(top: str, since: str, head: str) -> tuple[dict[str, bytes], list[str]]:
+    """The records that were added with their signatures, and a problem for each older one that was changed."""
+    fields = separated(git(top, "diff-tree", "-r", "-z", "--no-renames", "--diff-filter=d", since, head, "--", RECORDS))
+    blobs, problems = {}, []
+    for header, path in zip(fields[::2], fields[1::2], strict=True):
+        *_, blob, status = header.split()
+        if status != "A" and is_record(path):
+            problems.append(f"the record {os.path.basename(path)} was changed after it was merged")
+        else:
+            blobs[path] = blob
+    return dict(zip(blobs, _contents(top, list(blobs.values())), strict=True)), problems
+
+
+def _contents(top: str, blobs: list[str]) -> Iterator[bytes]:
+    output = BytesIO(git(top, "cat-file", "--batch=%(objectsize)", feed="\n".join(blobs).encode()))
+    for size in output:
+        yield output.read(int(size) + 1)[:-1] if size.strip().isdigit() else b""

@@ -1,0 +1,170 @@
+"""One client in a run, with its witness and its hooks."""
+
+import os
+from contextlib import suppress
+
+from guard.base.errors import EvidenceError, GuardError
+from guard.base.files import reading
+from guard.client.command import Command
+from guard.client.payloads import GATE_FAILED, Payload, Reply
+from guard.client.program import version_of
+from guard.client.settings import variables_in
+from guard.client.setup import Setup
+from guard.core.client import Client
+from guard.core.transcripts import Transcripts
+from guard.core.wire import Wire
+from guard.hooks.boundary import NOT_THIS_RUN, RUN_VARIABLE
+from guard.hooks.dispatch import Dispatch
+from guard.hooks.events import ALL_EVENTS, GATE
+from guard.hooks.failure import failed_outside_a_run, failure_reply
+from guard.hooks.hook import Guarded, Hook
+from guard.hooks.options import Options
+from guard.hooks.server import Message, Server
+from guard.judge.verdict import UNVERIFIED, Judgement
+from guard.relay.route import Route
+from guard.relay.server import Relay
+from guard.run.arming import armed_settings, gate_failure_mark, new_socket, probe
+from guard.run.job import Guard
+from guard.run.witness import choose_witness, disarming_problem
+
+_NO_HOOKS = (
+    "the client did not run the guard's hooks. Look for an invalid value in --settings, "
+    "allowManagedHooksOnly or disableAllHooks in managed settings, or a wrapper that turns hooks off"
+)
+_CLIENTS_TIMEOUTS = ("API_TIMEOUT_MS", "CLAUDE_STREAM_FIRST_BYTE_TIMEOUT_MS")
+_USUAL_TIMEOUT = 600
+
+
+class Member:
+    def __init__(self, guard: Guard, setup: Setup, route: Route | None) -> None:
+        """With no route, the transcript is the witness."""
+        self._guard = guard
+        self.client = Client(guard.run, setup, on_wire=route is not None, asked=setup.asked_model)
+        self.transcripts = Transcripts(self.client)
+        self.wire = Wire(self.client, self.transcripts, guard.lock, guard.pause)
+        self.relay = route and Relay(route, self.wire, guard.folder, self._timeouts(), guard.shim_folder)
+        self._guarded = Guarded(self.client, self.transcripts, guard.lock)
+        self._dispatch = Dispatch()
+        self._server = Server(new_socket(), self._answer)
+        self._pid: str | None = None
+        with guard.lock:
+            guard.clients.append(self.client)
+            guard.replaced |= {(name, value): setup.environment.get(name) for name, value in self.variables.items()}
+
+    @classmethod
+    def admit(cls, guard: Guard, command: Command, environment: dict[str, str], folder: str) -> "Member":
+        """Raises EvidenceError if the client would run with no witness."""
+        setup, version = Setup(command, environment, folder), version_of(command.program, environment)
+        seen = None
+        if _is_a_script(command.program):  # it may set variables of its own
+            if (seen := probe(guard, setup)) is None:
+                raise EvidenceError(_NO_HOOKS)
+            setup.variables = seen | variables_in(setup.layers)
+        route, reason = choose_witness(setup, guard.job.policy, version)
+        if not route:
+            seen = seen or probe(guard, setup)
+            if problem := _NO_HOOKS if seen is None else disarming_problem(seen):
+                raise EvidenceError(problem)
+            if reason:
+                guard.job.tell(f"the transcript is the witness, since {reason}")
+        member = cls(guard, setup, route)
+        if (
+            route
+            and setup.own_settings
+            and member.overridden_variables(setup)
+            and (seen or probe(guard, setup)) is None
+        ):
+            member.close()
+            raise EvidenceError("the client drops --settings for an invalid value, so it would go round the relay")
+        return member
+
+    @property
+    def variables(self) -> dict[str, str]:
+        return dict(self.relay.variables) if self.relay else {}
+
+    def overridden_variables(self, setup: Setup) -> list[str]:
+        """Those of the relay's that a settings file would outrank in the process's environment."""
+        in_files = variables_in(setup.saved)
+        return [name for name in self.variables if name in in_files and name not in _CLIENTS_TIMEOUTS]
+
+    def arm(self, command: Command) -> tuple[list[str], dict[str, str]]:
+        """The words and the environment for one start of the client."""
+        guard, setup = self._guard, self.client.setup
+        settings = armed_settings(guard, setup, self._server.path, self.variables if self.relay else None)
+        with guard.lock:
+            self._pid = None
+            self.client.expect_start_hooks(command.prompt)
+            self.client.switches.in_plan_mode = command.value("--permission-mode") == "plan"
+        return command.with_options({"--settings": settings}).words, self.environment | {
+            RUN_VARIABLE: self._server.path
+        }
+
+    @property
+    def environment(self) -> dict[str, str]:
+        own = self.client.setup.environment
+        return {**own, **self.variables, "PATH": f"{self._guard.shim_folder}:{own.get('PATH', os.defpath)}"}
+
+    def look_in(self) -> None:
+        """So that other runs soon learn when a command has ended."""
+        with suppress(OSError, EvidenceError):  # the last scan meets the same error
+            self.transcripts.scan(in_passing=True)
+
+    def client_ended(self, *, failed: bool) -> None:
+        run = self._guard.run
+        self.transcripts.scan(final=True)
+        if os.path.exists(gate_failure_mark(self._guard)):
+            run.add_finding(Judgement(UNVERIFIED, GATE_FAILED))
+        if not (self.client.on_wire or self.client.gate_runs or failed):
+            run.fail("run", "the client did not run the guard's hooks")
+
+    def close(self) -> None:
+        self._server.close()
+        if self.relay:
+            self.relay.close()
+
+    def _timeouts(self) -> dict[str, str]:
+        """The client must outwait the relay's retries."""
+        job, own = self._guard.job, self.client.setup.variables
+        if not (job.policy.retries and job.policy.enforcing):
+            return {}
+        waits = sum(map(job.retry_wait, range(1, job.policy.retries + 1)))
+        usual = int(own["API_TIMEOUT_MS"]) if own.get("API_TIMEOUT_MS", "").isdigit() else _USUAL_TIMEOUT * 1000
+        return dict.fromkeys(_CLIENTS_TIMEOUTS, str(min(usual + int(waits * 1000), 2**31 - 1)))
+
+    def _answer(self, message: Message) -> Reply:
+        try:
+            payload, options = Payload.parse(message.payload), Options(message.words, message.variables, message.folder)
+        except GuardError as error:
+            with self._guard.lock:
+                self._guard.run.fail("gate", f"{GATE_FAILED}: a hook's payload can't be read")
+            return failure_reply(GATE, error, enforcing=self._guard.job.policy.enforcing)
+        with self._guard.lock:
+            self._pid = self._pid or message.variables.get("CLAUDE_PID")
+            if not options.last("run") and (reply := self._join_installed(options, message)):
+                return reply
+            if payload.event not in ALL_EVENTS:
+                return Reply()
+            return self._dispatch.answer(Hook(self._guarded, payload, options.project, message))
+
+    def _join_installed(self, options: Options, message: Message) -> Reply | None:
+        """Installed hooks add their floor and artifacts to the run, which keeps the records. None if that is all."""
+        run = self._guard.run
+        if message.variables.get("CLAUDE_PID") != self._pid:  # a client that the agent started by its path
+            return Reply(NOT_THIS_RUN)
+        try:
+            policy = options.policy()
+        except GuardError as error:
+            return failed_outside_a_run(message.words, message.variables, message.folder, message.payload, error)
+        if policy.enforcing and not run.policy.enforcing:
+            return Reply(NOT_THIS_RUN)  # a run that stops nothing can't enforce for them
+        if options.policy_source not in self._guard.watched_policies:
+            self._guard.watched_policies.add(options.policy_source)
+            run.files.watch_too(policy)
+        if policy.enforcing:
+            run.joined[options.policy_source] = policy
+        return None
+
+
+def _is_a_script(program: str) -> bool:
+    with reading(program) as file:
+        return file.read(2) == b"#!"
