@@ -59,7 +59,11 @@ def test_a_run_that_ends_while_it_is_listed_is_not_called_dead(history, monkeypa
     assert verdicts(history) == [("r", "approved")]
 
 
-@pytest.mark.parametrize("since", ["2d", timestamp(time.time() - 2 * DAY)[:10], timestamp(time.time() - 2 * DAY)])
+@pytest.mark.parametrize(
+    "since",
+    ["2d", timestamp(time.time() - 2 * DAY)[:10], timestamp(time.time() - 2 * DAY)],
+    ids=["duration", "date", "time"],
+)
 def test_since_keeps_what_started_or_ended_since(history, since):
     for run, started, ended in (("old", 5, 4), ("long", 5, 1), ("new", 0.5, 0)):
         add(history, "start", run, started)
