@@ -25,6 +25,20 @@ def job(client, tmp_path):
 
 
 @pytest.fixture
+def transcript_job(job):
+    job.env["MODEL_FLOOR_WITNESS"] = "transcript"
+    return job
+
+
+@pytest.fixture(params=[("2.1.251", "auto"), ("2.1.358", "auto"), ("2.1.358", "transcript")], ids="-".join)
+def any_witness_job(request, tmp_path):
+    version, witness = request.param
+    with Job(CLIENTS[version], tmp_path) as staged:
+        staged.env |= {"MODEL_FLOOR_WITNESS": witness} if witness != "auto" else {}
+        yield staged
+
+
+@pytest.fixture
 def newest_job(tmp_path):
     """For what does not depend on the client's version."""
     with Job(CLIENTS["2.1.358"], tmp_path) as staged:

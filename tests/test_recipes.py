@@ -72,7 +72,7 @@ def test_a_cheaper_subagent(job, follow):
     child = in_turn(Answer([tool("Write", file_path="fixed.md", content="weak")]))
     job.script = lambda request: (child if "haiku" in request.model else parent)(request)
     done = follow("A cheaper link-check subagent")
-    assert (done.returncode, job.author(), "(link-check)" in done.stdout) == (0, FLOOR, True), done.stderr
+    assert (done.returncode, job.author(), "in link-check" in done.stdout) == (0, FLOOR, True), done.stderr
     assert (len(job.journal("denial")), job.switches()) == (1, [])
     assert not (job.work / "fixed.md").exists()
 

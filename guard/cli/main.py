@@ -60,6 +60,9 @@ def errors_as_exits() -> Iterator[None]:
     except (GuardError, OSError) as error:
         tell(describe(error))
         sys.exit(4 if isinstance(error, EvidenceError) else 2)
+    except ImportError as error:
+        tell(f"this installation is broken: {error}. Install it again")
+        sys.exit(4)
     finally:
         gc.freeze()  # spares the interpreter a search for cycles on its way out
 

@@ -14,6 +14,7 @@ from guard.repository.recording import Recording
 class RunFiles:
     def __init__(self, policy: Policy, state: StateDir, spans: Spans, folder: str, client: str) -> None:
         self.artifacts = Artifacts(policy.artifacts, state.path)
+        self.artifacts.visit(folder)
         self.spans = spans
         self.repository = Recording(folder, policy, self.spans, state) if policy.git else None
         self._watch = Watch(client, folder, [], self.repository.top if self.repository else None)

@@ -65,7 +65,7 @@ class Run:
         self._held_lock = lock(f"{self.state.locks}/{self.id}")  # held until `close`, or this process's death
         prune(self.state, policy.pipeline, policy.keep)
         _remove_leftovers(self.state)
-        self.files.visit(self.folder)
+        self.files.visit(self.folder)  # which takes the first look at the artifacts
         # The same policy has the same hash on every machine, so paths and the secret are left out.
         rules = asdict(policy) | {"file": None, "notify": None, "artifacts": [each[1] for each in policy.artifacts]}
         self.log.write(

@@ -31,7 +31,7 @@ _ECHO = (
 class Trouble:
     """Since a conversation's last good response."""
 
-    failed: tuple[str, int] | None = None  # the model and status of an error that the client got
+    failed: tuple[str, str] | None = None  # the model and the cause, of an error or refusal that the client got
     quick_tries: int = 0
     retries: int = 0
 
@@ -81,6 +81,7 @@ class _Exchange:
         self._run = wire.client.run
         self._request = request
         self._id = ""
+        self._follows_refusal = False
         with wire.lock:
             self._conversation = wire.conversation_of(request)
             is_helper = self._conversation.is_helper
@@ -107,7 +108,7 @@ class _Exchange:
                 return Go.AGAIN
             if self._retry(f"the API answered {status}", discarded=0):
                 return Go.AGAIN
-        trouble.failed = (self._request.model, status) if self._request.model else None
+        trouble.failed = self._request.model or "", _CAUSES.get(status, "server_error")
         return Go.ON
 
     def opened(self, opening: Opening) -> Decision:
@@ -140,6 +141,9 @@ class _Exchange:
     def advised(self, model: str) -> None:
         with self._wire.lock:
             self._client.see(self._conversation, events.Advice(model))
+
+    def declined(self) -> None:
+        self._trouble.failed = self._request.model or "", events.REFUSAL
 
     def unreadable(self, reason: str) -> Decision:
         with self._wire.lock:
@@ -196,12 +200,12 @@ class _Exchange:
     def _note_fallback(self) -> None:
         request, client, conversation = self._request, self._client, self._conversation
         failed, self._trouble.failed, served = self._trouble.failed, None, conversation.models.served
-        if not request.model:
+        before, cause = failed or (request.refused_by or "", events.REFUSAL)
+        self._follows_refusal = bool(before) and cause == events.REFUSAL
+        if not request.model or request.model in (before, served, conversation.models.asked):
             return
-        if failed and failed[0] != request.model:
-            client.see(conversation, events.Fallback(failed[0], request.model, _CAUSES.get(failed[1], "server_error")))
-        elif request.refused_by and not (served and self._run.policy.same_model(served, request.model)):
-            client.see(conversation, events.Fallback(request.refused_by, request.model, events.REFUSAL))
+        if before:
+            client.see(conversation, events.Fallback(before, request.model, cause))
         elif (
             not (served or conversation.agent_id or client.setup.asked_model)
             and client.setup.resumes
@@ -218,7 +222,7 @@ class _Exchange:
     def _may_answer_better(self) -> bool:
         """Whether the request is sound, so that asking again can help."""
         lacks_effort = self._run.policy.lacks_effort(self._request.effort or NO_EFFORT, self._conversation.agent)
-        return not (self._asks_weak or self._request.refused_by or lacks_effort)
+        return not (self._asks_weak or self._follows_refusal or lacks_effort)
 
     def _is_worth_waiting(self, status: int) -> bool:
         """The client would give up on an overload, or fall back below the floor."""

@@ -42,12 +42,14 @@ class Asker:
             self.begin()
         self.ask(lambda exchange: exchange.opened(opening))
 
-    def advise(self, model: str) -> None:
-        def tell(exchange: Exchange) -> Decision:
-            exchange.advised(model)
+    def tell(self, report: Callable[[Exchange], None]) -> None:
+        """For what needs no decision."""
+
+        def told(exchange: Exchange) -> Decision:
+            report(exchange)
             return Go.ON
 
-        self.ask(tell)
+        self.ask(told)
 
     def report_unreadable(self, reason: str) -> None:
         self.ask(lambda exchange: exchange.unreadable(reason))

@@ -68,6 +68,9 @@ class Exchange(Protocol):
 
     def advised(self, model: str) -> None: ...
 
+    def declined(self) -> None:
+        """A safeguard ended the response, on which the client may fall back."""
+
     def unreadable(self, reason: str) -> Decision:
         """A successful response can't be read. `Go.ON` passes the rest unread."""
 

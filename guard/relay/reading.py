@@ -136,6 +136,7 @@ class Reader:
             if block.get("type") == "fallback":
                 self._hand_over(_part(block, "to"))
         self._read_usage(message)  # before the calls, as it may be all that shows who made them
+        self._read_ending(message)
         for block in blocks:
             if block.get("type") == "tool_use":
                 self._call(_Call(block, bytearray()))
@@ -157,6 +158,11 @@ class Reader:
             self._call(self._calls.pop(index))
         elif kind == "message_delta":
             self._read_usage(event)
+            self._read_ending(_part(event, "delta"))
+
+    def _read_ending(self, holder: Event) -> None:
+        if holder.get("stop_reason") == "refusal":
+            self._asker.tell(lambda exchange: exchange.declined())
 
     def _read_usage(self, holder: Event) -> None:
         for iteration in _parts(_part(holder, "usage"), "iterations"):
@@ -165,7 +171,10 @@ class Reader:
                 self._hand_over(iteration)
             elif kind == "advisor_message" and model and model not in self._advisors:
                 self._advisors.add(model)
-                self._asker.advise(model)
+                self._advise(model)
+
+    def _advise(self, model: str) -> None:
+        self._asker.tell(lambda exchange: exchange.advised(model))
 
     def _hand_over(self, to: Event) -> None:
         model = _text(to, "model")

@@ -199,7 +199,7 @@ def test_a_run_never_claims_what_an_overlapping_weak_one_wrote(session):
     make(weak, WEAK, content="weak")
     session.stop()
     assert verdict(session) == "below_floor"
-    assert session.verdicts() == ["below_floor", "unverified"]
+    assert session.verdicts() == ["below_floor", "below_floor"]
 
 
 def test_a_weak_call_that_got_past_the_gate_taints_the_file(session):

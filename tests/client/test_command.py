@@ -24,7 +24,9 @@ def parse(line):
         ("make claude", None),
     ],
 )
-def test_the_client_is_found_behind_its_wrappers_and_a_script_is_not_taken_for_it(line, position, tmp_path, monkeypatch):
+def test_the_client_is_found_behind_its_wrappers_and_a_script_is_not_taken_for_it(
+    line, position, tmp_path, monkeypatch
+):
     (tmp_path / "claude").touch(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
     assert client_position(shlex.split(line)) == position

@@ -12,14 +12,14 @@ ROOT = Path(__file__).parents[2]
 def test_the_drill_shows_each_leak_without_the_guard_and_none_with_it(job):
     job.put("model-floor.toml", 'floor = "sonnet-5"\nartifacts = ["real.md"]')
     done = job.guard("drill", "--claude", job.client, "--keep", "kept")
-    assert (done.returncode, done.stdout.count("claude-haiku-4-5, exit 0")) == (0, 5), done.stdout + done.stderr
+    assert (done.returncode, done.stdout.count("claude-haiku-4-5, exit 0")) == (0, 7), done.stdout + done.stderr
     assert sorted(path.name for path in job.work.iterdir()) == ["kept", "model-floor.toml"]
     assert not job.state.exists()
 
 
 def test_the_drill_fails_when_something_gets_through(newest_job):
     done = newest_job.guard("drill", "--floor", "opus-5", "--mode", "observe")
-    assert (done.returncode, "5 of 6 failed" in done.stdout) == (1, True)
+    assert (done.returncode, "7 of 8 failed" in done.stdout) == (1, True)
 
 
 @pytest.mark.parametrize("source", ["wheel", "git URL"])

@@ -32,7 +32,8 @@ def test_only_a_call_that_ran_is_listed(job, flags, went_through):
     assert [call["tool"] for call in report["calls"]] == went_through
 
 
-def test_it_does_not_bar_a_retry(job):
+def test_it_does_not_bar_a_retry(transcript_job):
+    job = transcript_job
     job.script = job.delegating(in_turn(shell("python3 -c 1"), job.writing(model=WEAK), then=job.write_draft))
     done = job.run("DELEGATE", "--model", FLOOR, options=("--retries", "1", "--retry-wait", "0"))
     assert (done.returncode, job.author()) == (0, FLOOR), done.stderr

@@ -1,6 +1,9 @@
 """Ways down, on the real client."""
 
 import json
+import shutil
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -69,7 +72,8 @@ def test_a_weak_model_flag_is_refused_before_the_client_starts(job):
     assert not job.api.requests
 
 
-def test_a_weak_answer_is_kept_but_not_released(job):
+def test_a_weak_answer_is_kept_but_not_released(transcript_job):
+    job = transcript_job
     job.script = in_turn(job.writing("notes.md"), Answer([text(signed(WEAK))], WEAK))
     job.put("out.md", "as it was")
     done = job.run(*ON_FLOOR, options=("--output", "out.md"))
@@ -96,7 +100,8 @@ def test_a_streamed_result_becomes_an_error_and_the_halt_outlives_clear(job, blo
         (["--settings", '{"cleanupPeriodDays": "thirty"}'], {}, "invalid value"),
     ],
 )
-def test_without_hooks_or_a_transcript_the_agent_never_starts(job, flags, variables, cause):
+def test_without_hooks_or_a_transcript_the_agent_never_starts(transcript_job, flags, variables, cause):
+    job = transcript_job
     job.env |= variables
     done = job.run(*ON_FLOOR, *flags)
     assert (done.returncode, cause in done.stderr, job.api.requests) == (4, True, [])
@@ -123,11 +128,13 @@ def test_a_project_cannot_switch_the_guard_off(job, settings):
 def test_hooks_that_the_user_turned_off_are_not_turned_on(job):
     hooks = {"SessionStart": [{"hooks": [{"type": "command", "command": "touch fired"}]}]}
     job.put(".claude/settings.json", {"disableAllHooks": True, "hooks": hooks})
-    assert (job.run(*ON_FLOOR).returncode, (job.work / "fired").exists()) == (4, False)
+    status = job.run(*ON_FLOOR).returncode
+    assert (status, (job.work / "fired").exists()) == (0 if job.has_relay else 4, False)
 
 
 @pytest.mark.parametrize("spoil", ["rm", "truncate -s 300"])
-def test_a_transcript_spoiled_at_the_end_is_unverified(job, spoil):
+def test_a_transcript_spoiled_at_the_end_is_unverified(transcript_job, spoil):
+    job = transcript_job
     hook = {"type": "command", "command": f"{spoil} {job.home}/.claude/projects/*/*.jsonl"}
     job.put(".claude/settings.json", {"hooks": {"SessionEnd": [{"hooks": [hook]}]}})
     done = job.run(*ON_FLOOR)
@@ -150,20 +157,21 @@ def test_the_agent_is_given_a_refusal_in_one_line(job):
     assert ("model-floor: refused: that file belongs to the guard" in said, "python" in said) == (True, False)
 
 
-def test_a_gate_that_cannot_start_leaves_the_run_unverified(job):
-    """The frozen policy is gone for one call, so that gate can't even find its run."""
+def test_a_gate_that_reaches_no_guard_leaves_the_run_unverified(job):
+    job.env["TMPDIR"] = tempfile.mkdtemp(dir="/tmp")
 
-    def hide_the_policy(request):
-        (policy,) = job.state.glob("active/*/policy")
-        policy.rename(policy.with_name("hidden"))
+    def spoil_the_sockets(request):
+        next(Path(job.env["TMPDIR"]).glob("model-floor-*")).chmod(0o777)
         return job.writing()
 
-    job.script = hide_the_policy
-    done = job.run(*ON_FLOOR)
+    job.script = spoil_the_sockets
+    done = job.run(*ON_FLOOR, *(["--no-session-persistence"] if job.has_relay else []))
+    shutil.rmtree(job.env["TMPDIR"])
     assert (done.returncode, "the gate failed" in done.stderr, job.author()) == (4, True, None)
 
 
-def test_a_transcript_that_is_listed_but_gone_at_the_end_is_unverified(job):
+def test_a_transcript_that_is_listed_but_gone_at_the_end_is_unverified(transcript_job):
+    job = transcript_job
     job.script = job.delegating()
     dangle = f"ln -sf gone {job.home}/.claude/projects/*/*/subagents/agent-*.jsonl"
     job.put(".claude/settings.json", {"hooks": {"SessionEnd": [{"hooks": [{"type": "command", "command": dangle}]}]}})

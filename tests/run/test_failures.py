@@ -98,7 +98,8 @@ def test_observe_mode_prints_and_exits_as_the_client_did(job):
 
 
 @pytest.mark.parametrize(("options", "flags"), [((), ("--bare",)), (("--state-dir", "/dev/null/state"), ())])
-def test_observe_mode_does_not_stop_a_run_that_it_cannot_see(job, options, flags):
+def test_observe_mode_does_not_stop_a_run_that_it_cannot_see(transcript_job, options, flags):
+    job = transcript_job
     job.script = in_turn(Answer([text("answer")]))
     done = job.run(*ON_FLOOR, *flags, options=(*OBSERVE, *options))
     assert (done.returncode, done.stdout, "unverified" in done.stderr) == (0, "answer\n", True)

@@ -38,7 +38,7 @@ def test_a_start_that_waited_comes_before_the_next_event(job):
     job.commit()
     job.script = job.swapped
     job.run(*WITH_SHELL)
-    assert [record["event"] for record in job.sidecar()] == ["start", "switch", "halt", "denial", "seal"]
+    assert [record["event"] for record in job.sidecar()] == ["start", "switch", "halt", "seal"]
 
 
 @pytest.mark.parametrize("by", ["Edit", "shell"])
@@ -49,7 +49,7 @@ def test_weak_text_stays_weak_when_its_sidecar_is_cleaned_away(job, by):
     job.run(*WITH_SHELL, policy=(*POLICY, "--mode", "observe"))
     change = editing(job.draft) if by == "Edit" else [shell("echo more >> draft.md")]
     job.script = in_turn(shell("git clean -fq"), *change)
-    assert (job.run(*WITH_SHELL).returncode, job.verify()) == (0, 3)
+    assert (job.run(*WITH_SHELL).returncode, job.verify()) == (3, 3)
     assert len(job.sidecar("seal")) == 1
 
 

@@ -11,6 +11,11 @@ from tests.support.records import FLOOR, GUARD, WEAK
 ON_FLOOR = ("write", "--model", FLOOR)
 
 
+@pytest.fixture
+def job(any_witness_job):
+    return any_witness_job
+
+
 def assert_approved(job, done, switches=()):
     assert (done.returncode, job.verify()) == (0, 0), done.stderr
     assert job.switches() == list(switches)
@@ -24,10 +29,10 @@ def hooks(**commands):
 def test_a_plain_run_prints_its_answer_and_one_line(job):
     done = job.run("write", "--model", "opus")
     assert_approved(job, done)
-    (line,) = done.stderr.splitlines()
+    (line,) = (line for line in done.stderr.splitlines() if "the transcript is the witness" not in line)
     assert done.stdout == "done\n"
     assert all(part in line for part in ("approved", job.api.served[0], job.journal()[0]["run_id"]))
-    assert [path.name for folder in ("active", "locks") for path in (job.state / folder).iterdir()] == [".seal"]
+    assert [path.name for folder in ("active", "locks", "spans") for path in (job.state / folder).iterdir()] == []
 
 
 def test_output_goes_to_a_file_as_an_artifact(job):

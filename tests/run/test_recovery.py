@@ -1,3 +1,5 @@
+"""Retries with the transcript as witness, which rewind the conversation."""
+
 import json
 
 import pytest
@@ -9,6 +11,12 @@ from tests.support.records import FLOOR, WEAK
 
 RETRY = ("--retries", "2", "--retry-wait", "0.1")
 ON_FLOOR = ("THE-TASK", "--model", FLOOR)
+
+
+@pytest.fixture
+def job(job):
+    job.env["MODEL_FLOOR_WITNESS"] = "transcript"
+    return job
 
 
 def weak_once(job):
@@ -170,7 +178,7 @@ def test_a_turn_is_not_retried_without_its_skills_limits(job, prompt, limit):
 
 def test_a_module_that_is_gone_when_it_is_needed_ends_the_run_as_unverified(newest_job):
     job = newest_job
-    job.env["PYTHONPATH"] = str(job.put("../broken/structlog.py", "raise ImportError('gone')").parent)
+    job.env["PYTHONPATH"] = str(job.put("../broken/tenacity.py", "raise ImportError('gone')").parent)
     job.script = weak_once(job)
     done = job.run(*ON_FLOOR, options=RETRY)
     assert (done.returncode, "Traceback" in done.stderr, job.author()) == (4, False, None), done.stderr

@@ -40,7 +40,8 @@ def test_the_last_line_says_that_the_literal_artifact_was_left_unchanged(job):
 
 @pytest.mark.parametrize("folder", ["sub", "../linked"])
 @pytest.mark.parametrize(("disabled", "status"), [(False, 0), (True, 4)])
-def test_hooks_in_the_main_checkouts_local_settings_are_reckoned_with(job, folder, disabled, status):
+def test_hooks_in_the_main_checkouts_local_settings_are_reckoned_with(transcript_job, folder, disabled, status):
+    job = transcript_job
     job.put("sub/file", "")
     job.commit()
     job.call(["git", "worktree", "add", "../linked"])

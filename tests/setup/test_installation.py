@@ -10,7 +10,7 @@ import pytest
 from guard.drill.scripted_api import Answer, text
 from tests.support.job import POLICY, STREAM, in_turn, prompts
 from tests.support.records import FLOOR, GUARD, WEAK
-from tests.support.session import halted, wait_until
+from tests.support.session import halted, processes_with_home, wait_until
 
 LOCAL = ".claude/settings.local.json"
 OWN = {"model": "é", "hooks": {"Stop": [{"hooks": [{"type": "command", "command": "true"}]}], "Setup": []}}
@@ -109,7 +109,7 @@ def test_run_cannot_lower_an_installed_floor(job):
     assert (done.returncode, job.author(), job.verdicts()) == (3, None, ["below_floor"])
 
 
-def test_a_session_that_is_killed_counts_as_unverified(job):
+def test_a_session_that_is_killed_is_sealed_as_failed(job):
     job.guard("install", *POLICY)
     asked = threading.Event()
     job.script = lambda _: (asked.set(), Answer([text("slow")], pause=30))[-1]
@@ -117,12 +117,13 @@ def test_a_session_that_is_killed_counts_as_unverified(job):
     assert asked.wait(60)
 
     def counted():
-        return 'verdict="unverified"} 1' in job.guard("exporter", "--once").stdout
+        return 'verdict="failed"} 1' in job.guard("exporter", "--once").stdout
 
     assert not counted()
     os.kill(client.pid, signal.SIGKILL)
     client.wait()
     wait_until(counted)
+    wait_until(lambda: not processes_with_home(job.home))
 
 
 @pytest.mark.parametrize("guarded", [True, False], ids=["refused", "unguarded"])

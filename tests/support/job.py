@@ -6,7 +6,7 @@ import subprocess
 from guard.client.stream import prompt_line
 from guard.drill.scripted_api import Answer, text, tool
 from guard.drill.stage import Stage, signed
-from tests.support.records import FLOOR, GUARD, WEAK, Records
+from tests.support.records import CLIENTS, FLOOR, GUARD, WEAK, Records
 from tests.support.session import wait_until
 
 STREAM = ("--input-format", "stream-json", "--output-format", "stream-json", "--verbose")
@@ -17,6 +17,10 @@ class Job(Stage, Records):
     def __init__(self, client, root):
         super().__init__(client, root)
         self.env["PATH"] = "/usr/bin:/bin"
+
+    @property
+    def has_relay(self):
+        return self.client != CLIENTS["2.1.251"] and self.env.get("MODEL_FLOOR_WITNESS") != "transcript"
 
     def guard(self, *arguments, stdin=""):
         return self.call([GUARD, *arguments], stdin)
