@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -18,7 +19,8 @@ def test_one_screen_tells_a_halted_run(job):
     job.run("write", "--model", FLOOR)
     screens = {job.guard("show", *which).stdout for which in (["--last"], ["--run", job.journal()[0]["run_id"]])}
     (screen,) = screens
-    assert max(map(len, screen.splitlines())) <= 80
+    assert [line.split()[0] for line in screen.splitlines() if len(line) > 80] == ["Withheld"]  # a path stays whole
+    assert Path(screen.split()[-1]).is_file()
     assert len(screen.splitlines()) <= 24
     for fact in (
         "below_floor",
@@ -60,9 +62,12 @@ def test_control_codes_and_markup_stay_text(session, form):
     assert form == "text" or not any(markup in shown for markup in ("<img", "[a](b)", "@me"))
 
 
-def test_a_run_with_no_seal_is_unverified(session):
-    session.begin()
-    assert "unverified" in session.guard("show", "--last", "--pipeline", "blog").stdout
+def test_a_run_with_no_seal_is_in_progress_until_its_lock_is_free(tmp_path):
+    history = History(tmp_path)
+    held = history.start("r")
+    assert "in_progress" in show(history, "--last", "--pipeline", "blog")
+    os.close(held)
+    assert "unverified" in show(history, "--last", "--pipeline", "blog")
 
 
 @pytest.mark.parametrize("which", [[], ["--run", "nope"], ["--last"], ["missing.md"], ["a.md", "--last"]])
