@@ -1,5 +1,8 @@
 import json
+import os
+import select
 import shutil
+import socket
 from pathlib import Path
 
 import pytest
@@ -7,6 +10,7 @@ import pytest
 from tests.support.job import POLICY
 from tests.support.records import GUARD
 
+ROOT = Path(__file__).parents[2]
 LOCAL = ".claude/settings.local.json"
 
 
@@ -111,3 +115,47 @@ def test_it_finds_the_repositorys_local_hooks_from_a_subfolder(job):
     job.guard("install", *POLICY)
     done = job.call([GUARD, "doctor", "--claude", job.client], cwd=job.work / "sub")
     assert (done.returncode, "fired" in done.stdout) == (0, True), done.stdout
+
+
+def test_it_finds_a_guard_process_that_cannot_start(newest_job):
+    """The stub alone would load, so only the path of a real session shows this."""
+    job = newest_job
+    job.guard("install", *POLICY)
+    shutil.copytree(ROOT / "guard", job.root / "copy/guard", ignore=shutil.ignore_patterns("process.*"))
+    job.put(LOCAL, (job.work / LOCAL).read_text().replace(f'\\"{ROOT}\\"', f'\\"{job.root}/copy\\"'))
+    status, said = doctor(job)
+    assert (status, "did not run" in said) == (1, True), said
+
+
+@pytest.mark.parametrize(
+    ("floor", "settings", "named"),
+    [
+        ("opus-5", {"modelOverrides": {"claude-opus-5": "us.anthropic.claude-haiku-4-5"}}, "modelOverrides"),
+        ("opus-5", {"env": {"CLAUDE_CODE_CHILD_SESSION": "1"}}, "CLAUDE_CODE_CHILD_SESSION"),
+        ("fable-5", {}, 'Explore = "opus"'),
+    ],
+)
+def test_it_names_what_would_halt_a_session(newest_job, floor, settings, named):
+    newest_job.guard("install", "--floor", floor)
+    newest_job.put(".claude/settings.json", settings)
+    status, said = doctor(newest_job)
+    assert (status, named in said) == (1, True), said
+
+
+def test_it_says_which_witness_each_way_of_running_gets(job):
+    job.guard("install", *POLICY)
+    assert f"the witness is the {'relay' if job.has_relay else 'transcript, since'}" in doctor(job)[1]
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="it needs root, to give the client managed settings in a private /etc")
+def test_it_sends_nothing_to_a_provider_that_managed_settings_choose(newest_job):
+    job = newest_job
+    job.guard("install", *POLICY)
+    variables = {"CLAUDE_CODE_USE_BEDROCK": "1", "CLAUDE_CODE_SKIP_BEDROCK_AUTH": "1", "AWS_REGION": "us-east-1"}
+    with socket.create_server(("127.0.0.1", 0)) as provider:
+        variables["ANTHROPIC_BEDROCK_BASE_URL"] = f"http://127.0.0.1:{provider.getsockname()[1]}"
+        job.put("../etc/claude-code/managed-settings.d/10-provider.json", {"env": variables})
+        words = ["bwrap", "--dev-bind", "/", "/", "--bind", job.root / "etc", "/etc", GUARD, "doctor"]
+        done = job.call([*words, "--claude", job.client])
+        assert not select.select([provider], [], [], 0)[0]
+    assert (done.returncode, "no session is staged" in " ".join(done.stdout.split())) == (0, True), done.stdout

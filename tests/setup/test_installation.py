@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import signal
 import subprocess
 import threading
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+import guard
 from guard.drill.scripted_api import Answer, text
 from tests.support.job import POLICY, STREAM, in_turn, prompts
 from tests.support.records import FLOOR, GUARD, WEAK
@@ -173,3 +175,28 @@ def test_a_requested_switch_is_not_found_again_after_a_clear(job):
     job.script = in_turn()
     job.converse(["a", "/model claude-opus-5-5", "b", "/clear", "c"], "--model", FLOOR, guarded=False)
     assert job.switches() == [("command", "met")]
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        {"type": "command", "command": "true"},
+        {"hooks": [{"command": "true"}]},
+        {"hooks": [{"type": "command"}]},
+        {"hooks": [{"type": "command", "command": "true", "timeout": "30"}]},
+        {"matcher": ["Bash"], "hooks": []},
+    ],
+)
+def test_a_file_with_a_malformed_hook_of_the_users_is_refused(session, entry):
+    path = session.put(LOCAL, {"hooks": {"PreToolUse": [entry]}})
+    before, done = path.read_text(), session.guard("install")
+    assert (done.returncode, "PreToolUse" in done.stderr, path.read_text()) == (2, True, before)
+
+
+def test_a_copy_in_a_cache_is_not_installed(session):
+    """As uvx and `pipx run` make one."""
+    copy = session.put("../cache/CACHEDIR.TAG", "Signature: 8a477f597d28d172789f06886806bc55").parent / "archive"
+    shutil.copytree(Path(guard.__file__).parent, copy / "guard")
+    session.env["PYTHONPATH"] = str(copy)
+    done = session.guard("install")
+    assert (done.returncode, "uv tool install" in done.stderr, (session.work / LOCAL).exists()) == (2, True, False)
