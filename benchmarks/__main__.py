@@ -4,9 +4,15 @@ import tempfile
 from pathlib import Path
 
 import guard
-from benchmarks import auditing, commands, hooks, whole_run
+from benchmarks import auditing, commands, hooks, repository, whole_run
 
-PARTS = {"hooks": hooks.measure, "run": whole_run.measure, "audit": auditing.measure, "commands": commands.measure}
+PARTS = {
+    "hooks": hooks.measure,
+    "run": whole_run.measure,
+    "audit": auditing.measure,
+    "commands": commands.measure,
+    "repository": repository.measure,
+}
 
 if unknown := set(sys.argv[1:]) - set(PARTS):
     sys.exit(f"no such part: {', '.join(unknown)}. The parts are {', '.join(PARTS)}.")

@@ -8,6 +8,7 @@ from pathlib import Path
 from benchmarks.timing import Row, medians, timed
 from guard.artifacts.authorship import Authorship
 from guard.artifacts.patterns import Artifacts
+from guard.artifacts.recorded_text import RecordedTexts
 from guard.artifacts.spans import Spans
 from guard.base.codec import digest
 from guard.records.journal import Journal
@@ -69,7 +70,7 @@ def _recording(project: Project, names: list[str]) -> Iterator[Row]:
 def _pattern(project: Project, _names: list[str]) -> Iterator[Row]:
     def whole_run() -> None:
         artifacts = Artifacts([(str(project.work), "**/*.py")], project.state.path)
-        Authorship(artifacts, Spans(project.state, "run"), str(project.work)).look_at_all()
+        Authorship(artifacts, Spans(project.state, "run"), RecordedTexts(str(project.work))).look_at_all()
 
     yield Row("A pattern over 50,000 files, at the start and the end", *medians(3, lambda: _seconds(whole_run)))
 

@@ -73,9 +73,9 @@ class WatchedFile:
 
 
 class Authorship:
-    def __init__(self, artifacts: Artifacts, spans: Spans, folder: str) -> None:
+    def __init__(self, artifacts: Artifacts, spans: Spans, texts: RecordedTexts) -> None:
         self.artifacts = artifacts
-        self.texts = RecordedTexts(folder)
+        self._texts = texts
         self._spans = spans
         self._began = time.time()
         self._files: dict[str, WatchedFile] = {}
@@ -84,11 +84,12 @@ class Authorship:
 
     def adopt_present_files(self) -> None:
         """What they hold now is no work of the run's."""
+        now = time.time()
         for path in self.artifacts.files() - self._files.keys():
             stamp = _stamp(path)
-            sha256 = sha256_of(path) if stamp else None
-            self._files[path] = WatchedFile(path, time.time(), stamp, sha256, sha256, sha256)
-        self.texts.remember(self._files)
+            sha256 = _content(path, stamp)
+            self._files[path] = WatchedFile(path, now, stamp, sha256, sha256, sha256)
+        self._texts.remember(self._files)
 
     def look_at(self, target: str) -> None:
         """Before and after a file tool. `target` has no links in it."""
@@ -102,19 +103,13 @@ class Authorship:
         changed = (file for file in self._files.values() if file.path in literals or file.change != "none")
         return sorted(changed, key=lambda file: file.path)
 
-    def delivered(self, path: str, *, weak: bool) -> None:
-        """--output has just replaced the file."""
-        file = self._files[path]
-        file.stamp, file.after, file.changed_outside = _stamp(path), sha256_of(path), False
-        file.claim = Claim(whole=True, spans=[Span(0, 0, weak=weak)])
-
     def _look(self, paths: Iterable[str]) -> None:
         changed = []
         for path in paths:
             file = self._files.get(path) or self._files.setdefault(path, WatchedFile(path, self._began))
             now, stamp = time.time(), _stamp(path)
             if stamp != file.stamp:
-                changed.append((file, sha256_of(path) if stamp else None, self._cause(file, stamp)))
+                changed.append((file, _content(path, stamp), self._cause(file, stamp)))
             file.stamp, file.looked = stamp, now
         brought = self._git.brought(
             file.path for file, sha256, cause in changed if sha256 not in (None, file.after) and cause.by != "tool"
@@ -153,15 +148,22 @@ class Authorship:
         claim.by_command = True
         if file.after is None:
             claim.whole, claim.sources = True, []
-        elif copied := self.texts.seals_behind(file.after, file.path):
+        elif copied := self._texts.seals_behind(file.after, file.path):
             claim.whole, claim.sources = True, copied
 
 
 def _stamp(path: str) -> Stamp | None:
-    """None for anything but a regular file that can be read."""
+    """None for anything but a regular file."""
     try:
         facts = os.stat(path)
     except OSError:
         return None
-    is_readable = stat.S_ISREG(facts.st_mode) and os.access(path, os.R_OK)
-    return Stamp(facts.st_ino, facts.st_size, facts.st_ctime_ns) if is_readable else None
+    return Stamp(facts.st_ino, facts.st_size, facts.st_ctime_ns) if stat.S_ISREG(facts.st_mode) else None
+
+
+def _content(path: str, stamp: Stamp | None) -> str | None:
+    """Its SHA-256. A file that can't be read is as good as none."""
+    try:
+        return sha256_of(path) if stamp else None
+    except PermissionError:
+        return None

@@ -6,8 +6,10 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from guard.base.codec import digest_bytes
+from guard.base.files import sha256_of
+from guard.judge.verdict import BELOW_FLOOR
 from guard.records import sidecar
-from guard.records.history import SidecarHistory
+from guard.records.history import SidecarHistory, judge_kept_text
 from guard.records.types import FileSeal
 
 _EMPTY = digest_bytes(b"")
@@ -29,7 +31,7 @@ class RecordedTexts:
     def remember(self, artifacts: Iterable[str]) -> None:
         """Now, since the run may remove a sidecar and keep its file's text, as `git clean` does."""
         for artifact in artifacts:
-            if artifact not in self._contents and os.path.lexists(artifact + sidecar.SUFFIX):
+            if artifact not in self._contents and os.access(artifact + sidecar.SUFFIX, os.F_OK):
                 with suppress(OSError):  # a sidecar that can't be read vouches for nothing, and accuses nobody
                     self._contents[artifact] = content = sidecar.content_of(artifact)
                     for sha256 in _SEALED_TEXT.findall(content):
@@ -41,6 +43,14 @@ class RecordedTexts:
 
     def remembered(self, artifact: str) -> SidecarHistory:
         return SidecarHistory.read(self._contents.get(artifact, b""))
+
+    def is_weak_copy(self, path: str) -> bool:
+        """Whether the file holds a text that a remembered sidecar gives to a model below the floor."""
+        sha256 = sha256_of(path) if self._holders and os.path.isfile(path) else None
+        if not sha256 or sha256 == _EMPTY:
+            return False
+        versions = (self.remembered(artifact).versions.get(sha256) for artifact in self._holders.get(sha256, ()))
+        return any(judge_kept_text(version.seals).verdict == BELOW_FLOOR for version in versions if version)
 
     def seals_behind(self, sha256: str, artifact: str) -> list[FileSeal]:
         """Of the runs that made this text, in `artifact` or in another file."""

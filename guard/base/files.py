@@ -34,10 +34,17 @@ def read_bytes(path: str) -> bytes:
 def sha256_of(path: str) -> str | None:
     """None if there is no such file."""
     try:
-        with open(open_regular(path), "rb", buffering=0) as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        descriptor = open_regular(path)
     except (FileNotFoundError, NotADirectoryError):
         return None
+    try:
+        # `hashlib.file_digest` clears a large buffer for each file, which takes longer than hashing a small one.
+        digest = hashlib.sha256()
+        while data := os.read(descriptor, _BLOCK):
+            digest.update(data)
+        return digest.hexdigest()
+    finally:
+        os.close(descriptor)
 
 
 def located(path: str) -> str:

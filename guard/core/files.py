@@ -4,6 +4,7 @@ import os
 
 from guard.artifacts.authorship import Authorship
 from guard.artifacts.patterns import Artifacts
+from guard.artifacts.recorded_text import RecordedTexts
 from guard.artifacts.spans import Span, Spans, Watch
 from guard.client.tools import argument
 from guard.policy.rules import Maker, Policy
@@ -16,10 +17,11 @@ class RunFiles:
         self.artifacts = Artifacts(policy.artifacts, state.path)
         self.artifacts.visit(folder)
         self.spans = spans
-        self.repository = Recording(folder, policy, self.spans, state) if policy.git else None
+        self.texts = RecordedTexts(folder)
+        self.repository = Recording(folder, policy, self.spans, state, self.texts) if policy.git else None
         self._watch = Watch(client, folder, [], self.repository.top if self.repository else None)
         self._note_watch()
-        self.authorship = Authorship(self.artifacts, self.spans, folder)
+        self.authorship = Authorship(self.artifacts, self.spans, self.texts)
         self.agent_folder = folder
         self._targets: set[str] = set()  # of file tools that may still be going
 
@@ -43,8 +45,8 @@ class RunFiles:
             self._look_at(path)
         if target:
             self._targets.add(target)
-        elif self.artifacts and (command := argument(arguments, "command")):
-            self.authorship.texts.remember_named_in(command, self.agent_folder)
+        elif (self.artifacts or self.repository) and (command := argument(arguments, "command")):
+            self.texts.remember_named_in(command, self.agent_folder)
         span = self.spans.open(target=target, rewrites=tool == "Write")
         span.maker = maker
         if self.repository:
@@ -54,6 +56,8 @@ class RunFiles:
     def tool_returned(self, target: str) -> None:
         """The user's hooks may yet change the file."""
         self._look_at(target)
+        if self.repository:
+            self.repository.after_file_tool(target)
 
     def call_ends(self, span: Span, end: float | None = None) -> None:
         self.spans.close(span, end)

@@ -148,7 +148,7 @@ class Sealer:
         """What `verify` will say once the file is sealed."""
         history = SidecarHistory.of(file.path)
         if file.change == "none" and not history.latest:
-            history = self._run.files.authorship.texts.remembered(file.path)
+            history = self._run.files.texts.remembered(file.path)
         history.add(self._file_seal(file, base, history))
         return history.judgement(file.after, self._run.policy)
 
@@ -162,18 +162,28 @@ class Sealer:
     def _deliver(self, delivery: Delivery, *, weak: bool) -> Judgement:
         try:
             sidecar.append(delivery.path, [])  # no file is replaced that can't be sealed
-            replace_file(os.path.realpath(delivery.path), delivery.content, sync=True)
+            self._write_as_the_answer(os.path.realpath(delivery.path), delivery.content, weak=weak)
         except OSError as error:
             self._run.log.write(Error(component="seal", reason=describe_for_record(error)))
             return Judgement(FAILED, f"{self._shown(delivery.path)} could not be written: {describe_for_record(error)}")
-        self._run.files.authorship.delivered(delivery.path, weak=weak)
         return Judgement(APPROVED)
+
+    def _write_as_the_answer(self, path: str, content: IO[bytes], *, weak: bool) -> None:
+        """It counts as a Write by whoever answered last."""
+        files, responses = self._run.files, reversed(self._run.responses)
+        span = files.call_begins(
+            "Write", None, path, next((each.maker for each in responses if not each.maker.agent), None)
+        )
+        span.weak = weak
+        files.spans.note(span)
+        replace_file(path, content, sync=True)
+        files.call_ends(span)
 
     def _file_seal(self, file: WatchedFile, base: SealBase, history: SidecarHistory) -> FileSeal:
         claim = (file.change != "none" and file.claim) or Claim()
         sources = list(claim.sources)
         if file.change == "edited" and file.before not in history.versions:  # the run may have removed the sidecar
-            earlier = self._run.files.authorship.texts.remembered(file.path).latest
+            earlier = self._run.files.texts.remembered(file.path).latest
             sources += [seal for run, each in earlier.items() if run not in history.latest for seal in each.seals]
         verdict, reason = worst(base.judgement, Judgement(UNVERIFIED if claim.doubt else APPROVED, claim.doubt))
         common: dict[str, Any] = {name: getattr(base, name) for name in SealBase.__struct_fields__}

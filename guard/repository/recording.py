@@ -10,13 +10,15 @@ from pathlib import Path
 import msgspec
 
 from guard.artifacts.from_git import tips
+from guard.artifacts.recorded_text import RecordedTexts
 from guard.artifacts.spans import Span, Spans
 from guard.base.errors import UsageError
 from guard.base.files import replace_file
-from guard.base.git import GitError
+from guard.base.git import GitError, git
 from guard.client.checkouts import Checkout
 from guard.judge.verdict import BELOW_FLOOR
 from guard.policy.rules import Policy
+from guard.records.sidecar import SUFFIX
 from guard.records.state import StateDir
 from guard.records.types import Seal
 from guard.repository.authors import Authors
@@ -26,11 +28,12 @@ from guard.repository.record import LINES_TYPE, RunRecord, Statement, Subject, W
 
 
 class Recording:
-    def __init__(self, folder: str, policy: Policy, spans: Spans, state: StateDir) -> None:
+    def __init__(self, folder: str, policy: Policy, spans: Spans, state: StateDir, texts: RecordedTexts) -> None:
         if not (checkout := Checkout.around(folder)):
             raise UsageError(f"--git needs a git checkout, and {folder} is in none. Run it in one, or use --artifact.")
         self.top, self._main = checkout.top, checkout.main
         self._policy, self._spans, self._authors = policy, spans, Authors(spans)
+        self._texts = texts
         self._began = time.time()
         self._state = os.path.realpath(state.path) + "/"
         self._old_tips = tips(self.top, "refs/stash")
@@ -119,13 +122,20 @@ class Recording:
                     self._checkout_around(str(link.parent))
 
     def _weak_texts(self) -> dict[str, str]:
-        """Their paths, by blob."""
+        """Their paths, by blob, from the records. Those of committed sidecars are remembered too."""
+        names = os.fsdecode(git(self.top, "ls-files", "-z")).split("\0")
+        self._texts.remember(f"{self.top}/{name.removesuffix(SUFFIX)}" for name in names if name.endswith(SUFFIX))
         weak = (record for record in read_records(self.top)[0] if record.seal.verdict == BELOW_FLOOR)
         return {blob: work.path for record in weak for work in record.files for _, blob in work.steps}
 
     def _statement(self, seal: Seal) -> Statement[RunRecord]:
         works: dict[tuple[object, ...], Work] = {}
         blobs, weak_texts = {}, cache(self._weak_texts)
+
+        @cache
+        def is_weak_copy(top: str, path: str, blob: str) -> bool:
+            return weak_texts().get(blob, path) != path or self._texts.is_weak_copy(f"{top}/{path}")
+
         for checkout in self._checkouts.values():
             for line, (span, by_command, doubt) in checkout.lines:
                 model = span.maker.model if span and span.maker else None
@@ -133,7 +143,7 @@ class Recording:
                     by_command
                     and line.is_added
                     and line.number
-                    and weak_texts().get(line.blobs[1], line.path) != line.path
+                    and is_weak_copy(checkout.top, line.path, line.blobs[1])
                 ):
                     model, doubt = None, "it is a copy of a file that a run below the floor left"
                 if (kind := (line.own_path, model, by_command, doubt)) not in works:

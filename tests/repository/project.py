@@ -9,6 +9,7 @@ from unittest import mock
 
 from click.testing import CliRunner
 
+from guard.artifacts.recorded_text import RecordedTexts
 from guard.artifacts.spans import Spans, Watch
 from guard.cli import attest, blame, verify
 from guard.policy.rules import Maker, Policy
@@ -84,7 +85,9 @@ class Run:
         self.spans = Spans(project.state, self.id)
         self.spans.watch(Watch(client, str(project.work), [], str(project.work)))
         began = time.perf_counter()
-        self.recording = Recording(str(project.work), Policy([FLOOR]), self.spans, project.state)
+        self.recording = Recording(
+            str(project.work), Policy([FLOOR]), self.spans, project.state, RecordedTexts(str(project.work))
+        )
         self.seconds_to_start = time.perf_counter() - began  # for the benchmark
 
     @contextmanager

@@ -1,5 +1,7 @@
 """Agents that use git and the shell on artifacts and their sidecars."""
 
+import json
+
 import pytest
 
 from guard.drill.scripted_api import Answer, tool
@@ -76,3 +78,19 @@ def test_text_keeps_its_makers_for_a_higher_floor(job, how):
         artifact, job.script = "drafts/a.md", in_turn(shell("git merge other"), *then)
     assert job.run(*WITH_SHELL, policy=("--floor", FLOOR, *DRAFTS)).returncode == 0
     assert (job.verify(artifact), job.verify(artifact, "--floor", FLOOR)) == (0, 3)
+
+
+def test_under_git_a_copy_of_text_that_a_sidecar_calls_weak_is_not_approved(job):
+    job.script = in_turn(job.writing("notes.md", WEAK))
+    job.run(*WITH_SHELL, policy=("--floor", FLOOR, "--artifact", "notes.md", "--mode", "observe"))
+    job.commit()
+    job.script = in_turn(shell("cp note?.md post.md"))
+    job.run(*WITH_SHELL, policy=("--floor", FLOOR, "--git"), options=("--output", "answer.md"))
+    job.commit()
+    done = job.guard("verify", "--diff", "HEAD~", "--floor", FLOOR, "--json")
+    lines = {
+        file["path"]: [verdict for verdict, count in file["lines"].items() if count]
+        for file in json.loads(done.stdout)["files"]
+    }
+    assert (done.returncode, lines) == (4, {"post.md": ["unverified"], "answer.md": ["approved"]})
+    assert json.loads(job.guard("blame", "answer.md", "--json").stdout)[0]["model"] == FLOOR
