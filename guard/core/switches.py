@@ -6,6 +6,7 @@ from collections.abc import Callable
 from guard.client.payloads import Switch
 from guard.core.conversation import Conversation, ModelTrack
 from guard.core.run import Run
+from guard.judge import events
 from guard.policy.rules import Policy
 from guard.records.types import SwitchDetail, SwitchRecord
 
@@ -25,6 +26,7 @@ class Switches:
         self._allowed: deque[Switch] = deque(maxlen=_WAITING)  # by the switch guard
         self._announced: deque[Switch] = deque(maxlen=_WAITING)  # by the recorder
         self._found: deque[Switch] = deque(maxlen=_WAITING)  # by the witness
+        self._named_by_skills: dict[Conversation, str] = {}
         self._agent_models: dict[str | None, str] = {}  # by agent ID: what the parent says it was started on
 
     @property
@@ -96,6 +98,20 @@ class Switches:
         if asked is None or (asked.version is None and track.asked and policy.same_model(track.asked, model)):
             track.asked = model  # from now on, an alias stands for the version that it gave
         track.served = model
+
+    def seen_beside_the_relay(self, event: events.Event, conversation: Conversation) -> None:
+        """The relay can't see that a skill names a model which the client then does not ask for."""
+        match event:
+            case events.CommandModel():
+                self._named_by_skills[conversation] = event.model
+            case events.Fallback():
+                self._named_by_skills.pop(conversation, None)
+            case events.Response() if named := self._named_by_skills.pop(conversation, None):
+                was_asked_for = any(
+                    self._policy.same_model(named, name) for name in (event.requested or "", event.model)
+                )
+                if self._policy.knows(named) and not was_asked_for:
+                    self._note_found(Switch(named, event.model, "silent"), conversation)
 
     def _expected(self, model: str, requested: str | None, conversation: Conversation) -> list[str]:
         """The models whose answer would be no switch. The first is what a switch would be from."""

@@ -195,6 +195,7 @@ class Transcripts:
             self.halts.saw_response(conversation, event.position)
             client.version = client.version or line.version
         if client.on_wire and not isinstance(event, _BESIDE_THE_RELAY):
+            client.switches.seen_beside_the_relay(event, conversation)
             return
         if conversation.agent_id:
             conversation.agent_type = conversation.agent_type or line.attribution_agent

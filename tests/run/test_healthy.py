@@ -7,6 +7,7 @@ import pytest
 from guard.drill.scripted_api import Answer, text, tool
 from tests.support.job import POLICY, in_turn, results
 from tests.support.records import FLOOR, GUARD, WEAK
+from tests.support.session import wait_until
 
 ON_FLOOR = ("write", "--model", FLOOR)
 
@@ -289,3 +290,30 @@ def test_a_subagent_that_is_called_on_again_after_a_switch_adds_none(job):
     done = job.converse(["DELEGATE", "/model claude-opus-5-5", "AGAIN"], "--model", FLOOR)
     assert_approved(job, done, [("command", "met")])
     assert any(request.mentions("more") and not request.mentions("DELEGATE") for request in job.api.requests)
+
+
+def test_a_skill_whose_stronger_model_did_not_answer_is_a_switch(job):
+    job.put(".claude/skills/deep/SKILL.md", "---\nname: deep\ndescription: d\nmodel: claude-opus-5-5\n---\nThink.\n")
+    job.script = in_turn(Answer([tool("Skill", skill="deep")]), job.writing(), Answer([text("done")], FLOOR))
+    assert_approved(job, job.run(*ON_FLOOR, "--allowedTools", "Skill"), [("silent", "met")])
+
+
+@pytest.mark.parametrize(("model", "switches"), [(None, []), ("claude-sonnet-5", [("silent", "met")])])
+def test_opusplan_that_plans_on_sonnet_is_a_switch(job, model, switches):
+    job.script = in_turn(Answer([text("plan")], model))
+    words = [job.client, "-p", "plan", "--model", "opusplan", "--permission-mode", "plan"]
+    done = job.guard("run", "--floor", "sonnet", "--", *words)
+    assert (done.returncode, job.switches()) == (0, switches), done.stderr
+
+
+def test_a_background_command_is_the_runs_until_it_ends(job):
+    build = tool("Bash", command="sleep 1; echo built >draft.md", run_in_background=True)
+    job.script = in_turn(Answer([build]), then=lambda _: (wait_until(job.draft.exists), Answer([text("done")]))[-1])
+    assert_approved(job, job.run(*ON_FLOOR, "--allowedTools", "Bash"))
+    assert job.sidecar("seal")[-1]["by_command"]
+
+
+def test_a_formatter_hook_is_the_runs(job):
+    job.put(".claude/settings.json", hooks(PostToolUse="sleep 1; echo formatted >>draft.md"))
+    assert_approved(job, job.run(*ON_FLOOR))
+    assert "a command of the run" in job.guard("show", "draft.md", "--format", "markdown").stdout
