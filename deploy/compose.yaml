@@ -40,6 +40,9 @@ services:
   prometheus:
     <<: *hardened
     image: prom/prometheus:v3.5.0
+    command:
+      [--config.file=/etc/prometheus/prometheus.yml, --storage.tsdb.path=/prometheus,
+       --web.user-assets=/etc/prometheus/pages, "--web.external-url=http://127.0.0.1:9090"]
     restart: unless-stopped
     ports: ["127.0.0.1:9090:9090"]
     configs:
@@ -48,6 +51,7 @@ services:
     volumes:
       - ./prometheus/prometheus.yml:/etc/prometheus/prometheus.yml:ro
       - ./prometheus/rules.yml:/etc/prometheus/rules.yml:ro
+      - ./prometheus/pages/runbook.html:/etc/prometheus/pages/runbook.html:ro
       - prometheus:/prometheus
 
   alertmanager:

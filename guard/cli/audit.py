@@ -5,7 +5,6 @@ import os
 import sys
 from collections import Counter
 from collections.abc import Iterator
-from datetime import UTC, datetime, timedelta
 
 import click
 import msgspec
@@ -13,12 +12,11 @@ import msgspec
 from guard.audit.reading import find_sessions, read_sessions
 from guard.audit.report import Downgrade, SessionReport, judge_sessions
 from guard.audit.session import Session
-from guard.base.errors import UsageError
 from guard.base.text import count, printable
 from guard.cli.options import json_option, policy_options, state_option
 from guard.cli.terminal import print_json, tell, verdict_mark
 from guard.client.folders import projects_folder
-from guard.config.durations import seconds
+from guard.config.durations import moment
 from guard.config.sources import PolicyFlags, load_policy
 from guard.judge.verdict import APPROVED, BELOW_FLOOR, REVIEW_EXIT, Judgement, worst
 from guard.records.state import StateDir
@@ -45,11 +43,11 @@ _CAUSES = {
 def command(paths: tuple[str, ...], flags: PolicyFlags, since: str | None, as_json: bool, state: StateDir) -> None:
     """By default it reads the client's own folder. Exits 3 if any went below, else 4 if any is unverified."""
     gc.disable()  # millions of short-lived objects would trigger it, and none is in a cycle
-    policy, moment = load_policy(flags), _moment(since) if since else None
-    found = find_sessions(paths or list(filter(os.path.exists, [projects_folder()])), moment)
+    policy, start = load_policy(flags), moment(since) if since else None
+    found = find_sessions(paths or list(filter(os.path.exists, [projects_folder()])), start)
     if not found:
         tell(f"found no transcripts in {', '.join(paths) or projects_folder()}")
-    read = _with_progress(read_sessions(found, policy, moment), sum(files.size for files in found))
+    read = _with_progress(read_sessions(found, policy, start), sum(files.size for files in found))
     sessions = list(judge_sessions(read, policy))
     totals: Counter[str] = Counter()
     for session in sessions:
@@ -59,16 +57,6 @@ def command(paths: tuple[str, ...], flags: PolicyFlags, since: str | None, as_js
     else:
         click.echo("\n".join([*(line for each in sessions for line in _lines(each)), *_totals(sessions, totals)]))
     sys.exit(REVIEW_EXIT[worst(Judgement(APPROVED), *(Judgement(each.verdict) for each in sessions)).verdict])
-
-
-def _moment(text: str) -> datetime:
-    try:
-        if text[:4].isdigit() and "-" in text:
-            moment = datetime.fromisoformat(text)
-            return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
-        return datetime.now(UTC) - timedelta(seconds=seconds(text))
-    except (ValueError, OverflowError):
-        raise UsageError(f'--since: "{text}" is neither a duration like 7d nor a date like 2027-01-31.') from None
 
 
 def _with_progress(sessions: Iterator[Session], total: int) -> list[Session]:

@@ -1,17 +1,15 @@
 """`model-floor runs`."""
 
-import re
-from datetime import UTC, datetime, timedelta
 from functools import cache
 
 import click
 import msgspec
 
-from guard.base.errors import UsageError
+from guard.base.clock import timestamp
 from guard.base.text import printable
 from guard.cli.options import json_option, state_option
 from guard.cli.terminal import print_json, tell, verdict_mark
-from guard.config.durations import seconds
+from guard.config.durations import moment
 from guard.judge.verdict import WORST_FIRST
 from guard.records.state import StateDir
 from guard.review.listing import ListedRun, list_runs
@@ -30,7 +28,7 @@ _HEADINGS = ("Started (UTC)", "Run", "Pipeline", "Verdict", "Reason or models")
 @state_option
 def command(pipeline: str | None, verdicts: tuple[str, ...], since: str | None, as_json: bool, state: StateDir) -> None:
     """Oldest first. `show --run ID` tells the rest."""
-    runs = list_runs(state, pipeline, _timestamp(since) if since else "")
+    runs = list_runs(state, pipeline, timestamp(moment(since).timestamp()) if since else "")
     runs = [run for run in runs if not verdicts or run.verdict in verdicts]
     if as_json:
         print_json(msgspec.to_builtins(runs))
@@ -38,15 +36,6 @@ def command(pipeline: str | None, verdicts: tuple[str, ...], since: str | None, 
         click.echo(_table(runs))
     else:
         tell(f"found no such run in {state.path}")
-
-
-def _timestamp(text: str) -> str:
-    try:
-        is_date = re.match(r"\d{4}-", text)
-        moment = datetime.fromisoformat(text) if is_date else datetime.now(UTC) - timedelta(seconds=seconds(text))
-        return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC).isoformat()[:19]
-    except (ValueError, OverflowError):
-        raise UsageError(f'--since: "{text}" is neither a duration like 7d nor a date like 2027-01-31.') from None
 
 
 def _table(runs: list[ListedRun]) -> str:

@@ -1,6 +1,9 @@
 """Durations as people write them."""
 
 import re
+from datetime import UTC, datetime, timedelta
+
+from guard.base.errors import UsageError
 
 _UNITS = {
     **dict.fromkeys(("ms",), 0.001),
@@ -21,3 +24,14 @@ def seconds(text: str) -> float:
     if total <= 0:
         raise ValueError(f'"{text}" is not a duration. Write a number above 0 and a unit, like "90s", "30m" or "1d"')
     return float(total)
+
+
+def moment(text: str) -> datetime:
+    """For --since: so long ago, or a date, which is in UTC unless it says otherwise."""
+    try:
+        if text[:4].isdigit() and "-" in text:
+            given = datetime.fromisoformat(text)
+            return given if given.tzinfo else given.replace(tzinfo=UTC)
+        return datetime.now(UTC) - timedelta(seconds=seconds(text))
+    except (ValueError, OverflowError):
+        raise UsageError(f'--since: "{text}" is neither a duration like 7d nor a date like 2027-01-31.') from None
