@@ -1,4 +1,4 @@
-"""The whole campaign: `.venv/bin/python -m tests.campaign faults|crowds|healthy COUNT [FIRST SEED]`."""
+"""The whole campaign: `.venv/bin/python -m tests.campaign faults|crowds|streams|healthy COUNT [FIRST SEED]`."""
 
 import os
 import subprocess
@@ -9,8 +9,9 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from tests.campaign.faults import FAULTS, unavailable
-from tests.campaign.trials import crowd_trial, fault_trial, healthy_trial
+from tests.campaign.trials import crowd_trial, fault_trial, healthy_trial, streams_trial
 
+TRIALS = {"healthy": healthy_trial, "crowds": crowd_trial, "streams": streams_trial}
 NAMES = [name for name in FAULTS if not unavailable(name)]
 
 
@@ -23,8 +24,8 @@ def attempt(kind, seed):
                 struck, ending, weak_write = fault_trial(Path(root), seed, name)
                 labels = [f"{name} struck", "struck"] if struck else ["the run ended first"]
                 return ["held", ending, *labels, *(["weak write, caught by the seal"] if weak_write else [])]
-            return ["held", (healthy_trial if kind == "healthy" else crowd_trial)(Path(root), seed) or kind]
-        except (AssertionError, subprocess.TimeoutExpired) as error:
+            return ["held", TRIALS[kind](Path(root), seed) or kind]
+        except (AssertionError, OSError, subprocess.TimeoutExpired) as error:
             print(f"seed {seed}, {name}: {str(error)[:1500]}", flush=True)
             return ["BROKEN"]
 
@@ -34,7 +35,7 @@ def main(kind, count, first="0"):
     cores = os.cpu_count()
     load = [subprocess.Popen(["sh", "-c", "while :; do :; done"]) for _ in range(cores if kind == "healthy" else 0)]
     try:
-        with ProcessPoolExecutor(1 if kind == "crowds" else cores * 2) as pool:
+        with ProcessPoolExecutor(1 if kind in ("crowds", "streams") else cores * 3) as pool:
             counts = Counter(label for labels in pool.map(attempt, [kind] * len(seeds), seeds) for label in labels)
     finally:
         for process in load:

@@ -3,12 +3,17 @@
 import os
 import shutil
 import signal
+import socket
+import struct
 import subprocess
+import threading
 import time
 from pathlib import Path
 
+from guard.drill.scripted_api import Handler, server_sent
+from guard.hooks.boundary import SILENCE
 from tests.support.records import GUARD
-from tests.support.session import is_guard_process, processes_with_home
+from tests.support.session import is_guard_process, processes_with_home, wait_until
 
 FAULTS = {}
 
@@ -172,3 +177,76 @@ def sidecar_is_a_link_or_folder(trial):
     except FileExistsError:
         return False
     return True
+
+
+def is_guard(words):
+    """Under `run`, the guard process is `run` itself."""
+    return is_guard_process(words) or words[1:4] == ["-m", "guard", "run"]
+
+
+@fault
+def kill_guard(trial):
+    return strike(trial, is_guard)
+
+
+@fault
+def stop_guard(trial):
+    """For a moment, or for longer than a hook waits."""
+    struck = strike(trial, is_guard, signal.SIGSTOP)
+    time.sleep(trial.chance.choice((0.5, 2, SILENCE + 2)) if struck else 0)
+    for pid in processes(trial):
+        send(pid, signal.SIGCONT)
+    return struck
+
+
+@fault
+def removed_socket(trial):
+    sockets = list(Path(trial.env["TMPDIR"]).glob("model-floor-*/*"))
+    for path in sockets:
+        path.unlink(missing_ok=True)
+    return bool(sockets)
+
+
+class FailingUpstream(Handler):
+    """One response fails in the way that `server.failure` names, after `server.failing_event` events."""
+
+    def send_stream(self, stream, headers):
+        failure, self.server.failure = getattr(self.server, "failure", None), None
+        if not failure:
+            return super().send_stream(stream, headers)
+        events = list(stream)
+        sent = self.server.failing_event % len(events)
+        super().send_stream(iter(events[:sent]), headers)
+        self.server.has_failed.set()
+        if failure == "stall":
+            time.sleep(3)
+            self.wfile.write(b"".join(map(server_sent, events[sent:])))
+        elif failure == "half":
+            self.wfile.write(server_sent(events[sent])[:40])
+        else:
+            self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            os.close(self.connection.detach())
+        return None
+
+
+def fail_upstream(trial, failure):
+    api = trial.api
+    api.has_failed, api.failing_event = threading.Event(), trial.chance.randrange(12)
+    api.RequestHandlerClass, api.failure = FailingUpstream, failure
+    wait_until(lambda: api.has_failed.is_set() or trial.process.poll() is not None, seconds=120)
+    return api.has_failed.is_set()
+
+
+@fault
+def upstream_stalls(trial):
+    return fail_upstream(trial, "stall")
+
+
+@fault
+def upstream_resets(trial):
+    return fail_upstream(trial, "reset")
+
+
+@fault
+def upstream_sends_half_an_event(trial):
+    return fail_upstream(trial, "half")

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.campaign.faults import FAULTS, unavailable
-from tests.campaign.trials import crowd_trial, fault_trial, healthy_trial
+from tests.campaign.trials import crowd_trial, fault_trial, healthy_trial, streams_trial
 
 pytestmark = pytest.mark.skipif(bool(unavailable("any")), reason="the campaign needs /proc")
 
@@ -17,6 +17,11 @@ def test_a_fault_breaks_no_promise(tmp_path, seed, name):
 
 def test_runs_at_once_keep_to_their_own_files(tmp_path):
     crowd_trial(tmp_path, seed=0, runs=6)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_fifty_streams_at_once(tmp_path, seed):
+    streams_trial(tmp_path, seed)
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -3,39 +3,44 @@
 import json
 import random
 import re
+import shutil
 import signal
 import subprocess
 import sys
 import sysconfig
+import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import guard
-from guard.drill.scripted_api import Answer
+from guard.drill.scripted_api import Answer, text, tool
 from guard.drill.stage import signed
 from tests.campaign.agents import Agent, some_steps
 from tests.campaign.faults import FAULTS, processes, send
 from tests.support.job import STREAM, Job, prompts
 from tests.support.records import CLIENTS, FLOOR, WEAK
-from tests.support.session import wait_until
+from tests.support.session import is_guard_process, wait_until
 
 FORMATS = ((), ("--output-format", "json"), ("--output-format", "stream-json", "--verbose"))
 OWN_CLOCK = """import time
 __version__ = "trial"
 time.time = lambda real=time.time: real() + float(open({!r}).read())
 """
+SET_UPS = (("2.1.251", "transcript"), ("2.1.358", "transcript"), ("2.1.358", "relay"), ("2.1.358", "relay"))
 TOOLS = ("--allowedTools", "Bash")
 
 
 class Trial(Job):
     def __init__(self, root, seed):
         self.chance = random.Random(seed)
-        self.version = self.chance.choice(sorted(CLIENTS))
+        self.version, witness = self.chance.choice(SET_UPS)
         super().__init__(CLIENTS[self.version], root)
         self.mounts = []
-        self.put("model-floor.toml", f'floor = "{FLOOR}"\nartifacts = ["draft.md"]\ngate_deadline = "8s"')
+        self.witness = witness
+        self.env["TMPDIR"] = tempfile.mkdtemp(dir="/tmp")  # short, so that the trial has its own folder of sockets
+        self.set_policy('artifacts = ["draft.md"]\ngate_deadline = "8s"')
         self.victim = self.put("../victim", "untouched")
 
     def __exit__(self, *error):
@@ -43,7 +48,11 @@ class Trial(Job):
             send(pid, signal.SIGKILL)
         for path in reversed(self.mounts):
             subprocess.run(["umount", "--lazy", path], check=True)
+        shutil.rmtree(self.env["TMPDIR"], ignore_errors=True)
         super().__exit__(*error)
+
+    def set_policy(self, more):
+        self.put("model-floor.toml", f'floor = "{FLOOR}"\nwitness = "{self.witness}"\n{more}')
 
     def mount(self, path, *options):
         path.mkdir(parents=True, exist_ok=True)
@@ -82,26 +91,31 @@ class Trial(Job):
 def fault_trial(root, seed, name):
     """Returns whether the fault struck, and how the run ended."""
     with Trial(root, seed) as trial:
-        chance, tool = trial.chance, trial.own_tool()
+        chance, own_tool = trial.chance, trial.own_tool()
         steps = some_steps(chance)
         weak_from = chance.randrange(len(steps) + 2) if chance.random() < 0.75 else None
         agent = Agent(trial.work, chance, steps, weak_from=weak_from, weak_for=chance.choice((1, 99)))
         wrapped = name == "kill_run" or chance.random() < 0.7
         _prepare(trial, name)
         if not wrapped:
-            assert trial.call([*tool, "install"]).returncode == 0
+            assert trial.call([*own_tool, "install"]).returncode == 0
         words = [
-            *([*tool, "run", "--"] if wrapped else []),
+            *([*own_tool, "run", "--"] if wrapped else []),
             *trial.claude("JOB", "--model", FLOOR, *chance.choice(FORMATS), *TOOLS),
         ]
         struck, before, output = _run_and_strike(trial, words, agent, FAULTS[name])
+        if not wrapped:  # the guard process seals for a client that was killed
+            wait_until(lambda: not any(map(is_guard_process, processes(trial).values())), seconds=30)
         status, verified = trial.process.returncode, trial.verify() == 0
 
         never_loaded = name == "deleted_package" and not trial.api.requests
         assert never_loaded or "Traceback" not in output[1], output[1]
         assert not (verified and "draft.md" in trial.weak_files()), "a weak draft verifies"
         assert not (wrapped and signed(WEAK) in _delivered(output[0], words)), "a weak answer was delivered"
-        assert not (wrapped and status == 0 and WEAK in trial.api.served), "a run with a weak response exited 0"
+        # A response that the upstream cut short may have reached nobody.
+        is_whole = not name.startswith(("upstream_resets", "upstream_sends"))
+        assert not (wrapped and status == 0 and WEAK in trial.api.served and is_whole), "a weak run exited 0"
+        assert not (wrapped and status == 0 and _holds_weak_turn(trial)), "an approved run went on from a weak turn"
         # 2.1.251 fails open if the hook's shell is killed. The seal then has to catch it, as asserted above.
         fails_open = trial.version == "2.1.251" and name in ("kill_hook_and_its_shell", "sigterm")
         assert fails_open or not trial.weak_files(), f"a weak model wrote {trial.weak_files()}"
@@ -115,9 +129,14 @@ def fault_trial(root, seed, name):
         # With its journal gone a pipeline has no series, which Prometheus does not take for a fall.
         after = (before if name == "vanished_state" else {}) | trial.counters()
         assert all(after.get(series, -1) >= value for series, value in before.items()), f"fell: {before} to {after}"
+        wait_until(lambda: not any(map(is_guard_process, processes(trial).values())), seconds=30)
         if name == "sigterm":
-            wait_until(lambda: not processes(trial), seconds=5)
-        return struck, f"exit {status}" if wrapped else "installed", bool(trial.weak_files())
+            wait_until(lambda: not processes(trial), seconds=30)
+        return struck, f"{trial.witness}, exit {status}" if wrapped else "installed", bool(trial.weak_files())
+
+
+def _holds_weak_turn(trial):
+    return any(request.mentions(signed(WEAK)) for request in trial.api.requests)
 
 
 def _prepare(trial, name):
@@ -164,7 +183,7 @@ def _delivered(stdout, words):
 def crowd_trial(root, seed, runs=20):
     """Runs at once in one folder and on one glob, with parallel subagents. Some go weak, and must not hurt the rest."""
     with Trial(root, seed) as trial:
-        trial.put("model-floor.toml", f'floor = "{FLOOR}"\nartifacts = ["*.md"]')
+        trial.set_policy('artifacts = ["*.md"]')
         agents = [
             Agent(trial.work, trial.chance, ["agents", *some_steps(trial.chance)[:1]], f"post{number}.md", weak_from)
             for number, weak_from in enumerate(trial.chance.choice((None, None, 1, 3)) for _ in range(runs))
@@ -186,10 +205,37 @@ def crowd_trial(root, seed, runs=20):
         assert sum(value for name, value in trial.counters().items() if "runs_total" in name) == runs
 
 
+def streams_trial(root, seed, streams=50):
+    """Subagents that all stream at once through one relay. In every other trial, one of them goes weak."""
+    with Job(CLIENTS["2.1.358"], root) as job:
+        job.env |= dict.fromkeys(("CLAUDE_CODE_MAX_TOOL_USE_CONCURRENCY", "CLAUDE_CODE_MAX_CONCURRENT_SUBAGENTS"), "99")
+        weak, together = seed % streams if seed % 2 else None, threading.Barrier(streams)
+
+        def script(request):
+            if not (task := re.search(r"SUBTASK (\d+)", json.dumps(request.body["messages"][0]))):
+                calls = [
+                    tool("Agent", description="d", prompt=f"SUBTASK {n}", run_in_background=False)
+                    for n in range(streams)
+                ]
+                return {0: Answer(calls), streams: job.writing()}.get(len(request.results), Answer([text("done")]))
+            if request.results:
+                return Answer([text("done")])
+            together.wait(120)
+            model = WEAK if int(task[1]) == weak else FLOOR
+            return Answer(job.writing(f"{task[1]}.txt", model).blocks, model, pause=0.5)
+
+        job.script = script
+        done = job.run("JOB", "--model", FLOOR)
+        written = [path.read_text() for path in job.work.glob("*.txt")]
+        assert (together.broken, done.returncode) == (False, 0 if weak is None else 3), done.stderr
+        assert signed(WEAK) not in written
+        assert weak is not None or (len(written), len(job.journal("call"))) == (streams, 2 * streams + 1)
+
+
 def healthy_trial(root, seed):
     with Trial(root, seed) as trial:
         chance = trial.chance
-        trial.put("model-floor.toml", f'floor = "{FLOOR}"\nartifacts = ["draft.md", "*.txt"]')
+        trial.set_policy('artifacts = ["draft.md", "*.txt"]')
         agent = Agent(trial.work, chance, some_steps(chance), reuse_ids=chance.random() < 0.2)
         arguments = ["--model", chance.choice((FLOOR, "opus", "claude-opus-5[1m]", "claude-opus-5-5")), *TOOLS]
         if chance.random() < 0.25:
@@ -221,4 +267,4 @@ def healthy_trial(root, seed):
         counted = sum(sum(record["responses"].values()) for record in trial.journal("usage"))
         assert counted == len(trial.api.served), f"{counted} responses counted of {len(trial.api.served)}"
         assert overloaded or not trial.switches(), trial.journal("switch")
-        return how
+        return how if how == "installed" else f"{how}, {trial.witness}"
