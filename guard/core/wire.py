@@ -2,6 +2,7 @@
 
 import itertools
 import threading
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -32,6 +33,7 @@ class Trouble:
     """Since a conversation's last good response."""
 
     failed: tuple[str, str] | None = None  # the model and the cause, of an error or refusal that the client got
+    is_over: bool = False  # the latest answer was good as far as it has come, though it may yet be handed over
     quick_tries: int = 0
     retries: int = 0
 
@@ -59,18 +61,13 @@ class Wire:
         is_hook_agent = request.request_class == "subagent" and not request.agent_type
         if request.request_class == "auxiliary" or is_hook_agent or request.agent_type == "web-fetch":
             return Conversation(session, "helper", "helper", is_helper=True)
-        # A skill that forks gives no ID. If it is the prompt itself, its answer stands as the main conversation's.
-        forks = request.request_class == "subagent" and client.main_responses > client.prompted_after
-        if not (request.agent_id or forks or request.request_class == "workflow"):
+        # A slash command that forks gives no ID. Its answer is the run's, so no agent's own floor applies to it.
+        if not request.agent_id:
             return client.conversation(session)
-        subagent = client.conversation(session, request.agent_id or f"fork of {request.agent_type}")
+        subagent = client.conversation(session, request.agent_id)
         client.descend(subagent, None)
         if client.gate_runs:  # or nothing would hold a cheaper agent to reading
-            unnamed = [
-                kind for agent, kind in client.started_agents.items() if not client.conversation(session, agent).maker
-            ]
-            named = client.started_agents.get(request.agent_id) if request.agent_id else next(reversed(unnamed), None)
-            subagent.agent_type = named or subagent.agent_type or request.agent_type
+            subagent.agent_type = client.started_agents.get(request.agent_id) or request.agent_type
         return subagent
 
 
@@ -86,6 +83,8 @@ class _Exchange:
             self._conversation = wire.conversation_of(request)
             is_helper = self._conversation.is_helper
             self._trouble = Trouble() if is_helper else wire.troubles.setdefault(self._conversation, Trouble())
+            if self._trouble.is_over:
+                self._trouble.is_over, self._trouble.quick_tries, self._trouble.retries = False, 0, 0
 
     def sending(self) -> Decision:
         client, request = self._client, self._request
@@ -104,7 +103,7 @@ class _Exchange:
         if self._is_worth_waiting(status):
             if status in _OVERLOADED and trouble.quick_tries < _QUICK_TRIES:
                 trouble.quick_tries += 1
-                threading.Event().wait(min(_QUICK_WAIT, policy.retry_wait))
+                time.sleep(min(_QUICK_WAIT, policy.retry_wait))
                 return Go.AGAIN
             if self._retry(f"the API answered {status}", discarded=0):
                 return Go.AGAIN
@@ -166,11 +165,10 @@ class _Exchange:
     def _model_of(self, opening: Opening) -> str | None:
         """The weakest of the names that prove something."""
         policy, body, header = self._run.policy, opening.model, opening.litellm_model
-        if not opening.from_litellm or is_pass_through(self._client.setup.variables):
+        is_believed = policy.trust_gateway or is_pass_through(self._client.setup.variables)
+        if not opening.from_litellm or (is_believed and not (header and policy.knows(header))):
             return body
         is_echo = plain(body or "") == plain(self._request.model or "")
-        if policy.trust_gateway and not (header and policy.knows(header)):
-            return body
         names = [name for name in (header, None if is_echo else body) if name]
         return max(names, key=lambda name: bool(policy.refusal(name, self._conversation.agent)), default=None)
 
@@ -183,10 +181,9 @@ class _Exchange:
                 conversation.maker = maker
                 return self._verdict()
             refusal = run.refusal(maker)
+            self._trouble.is_over = not refusal
             if not (refusal and can_repeat and self._may_answer_better() and self._has_retries()):
                 self._client.see(conversation, response)
-                if not refusal:
-                    self._trouble.quick_tries = self._trouble.retries = 0
                 return self._verdict()
             dropped = self._client.note_switch(conversation, response)
             run.discarded.append(dropped)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from guard.base.codec import loads
+from guard.base.codec import loads, text_of
 from guard.relay.asking import Asker, StoppedError
 from guard.relay.exchange import Opening
 from guard.relay.formats import LIMIT, Event, Splitter, UnreadableError
@@ -116,12 +116,12 @@ class Reader:
             self._waiting = message or {"model": None}  # only the first block tells a handover from a swap
 
     def _open(self, message: Event, first_block: Event) -> None:
-        model = _text(message, "model")
-        was_handed_over = first_block.get("type") == "fallback" and _text(_part(first_block, "to"), "model") == model
+        model = text_of(message, "model")
+        was_handed_over = first_block.get("type") == "fallback" and text_of(_part(first_block, "to"), "model") == model
         opening = Opening(
-            response_id=_text(message, "id"),
+            response_id=text_of(message, "id"),
             model=model,
-            handed_over_by=_text(_part(first_block, "from"), "model") if was_handed_over else None,
+            handed_over_by=text_of(_part(first_block, "from"), "model") if was_handed_over else None,
             from_litellm=any(name.startswith(b"x-litellm-") for name in self._headers),
             litellm_model=self._headers.get(b"x-litellm-model-name", b"").decode(errors="replace") or None,
         )
@@ -151,7 +151,7 @@ class Reader:
                 self._calls[index] = _Call(block, bytearray())
         elif kind == "content_block_delta" and index in self._calls:
             arguments = self._calls[index].arguments
-            arguments += (_text(_part(event, "delta"), "partial_json") or "").encode(errors="backslashreplace")
+            arguments += (text_of(_part(event, "delta"), "partial_json") or "").encode(errors="backslashreplace")
             if len(arguments) > LIMIT:
                 raise UnreadableError(f"a call's arguments are larger than {LIMIT >> 20} MiB")
         elif kind == "content_block_stop" and index in self._calls:
@@ -166,7 +166,7 @@ class Reader:
 
     def _read_usage(self, holder: Event) -> None:
         for iteration in _parts(_part(holder, "usage"), "iterations"):
-            kind, model = iteration.get("type"), _text(iteration, "model")
+            kind, model = iteration.get("type"), text_of(iteration, "model")
             if kind == "fallback_message" and model not in self._serving and (model or len(self._serving) == 1):
                 self._hand_over(iteration)
             elif kind == "advisor_message" and model and model not in self._advisors:
@@ -177,7 +177,7 @@ class Reader:
         self._asker.tell(lambda exchange: exchange.advised(model))
 
     def _hand_over(self, to: Event) -> None:
-        model = _text(to, "model")
+        model = text_of(to, "model")
         if model == self._serving[-1]:
             return
         if not model:
@@ -190,7 +190,7 @@ class Reader:
             arguments = loads(bytes(call.arguments)) if call.arguments else call.block.get("input")
         except ValueError:
             arguments = call.arguments.decode()  # the client tells the model, and carries on
-        call_id, tool = _text(call.block, "id") or "", _text(call.block, "name") or ""
+        call_id, tool = text_of(call.block, "id") or "", text_of(call.block, "name") or ""
         self._asker.ask(lambda exchange: exchange.called(call_id, tool, arguments))
 
 
@@ -201,7 +201,3 @@ def _part(holder: Event, key: str) -> Event:
 def _parts(holder: Event, key: str) -> list[Event]:
     values: Any = holder.get(key)
     return [value for value in values if isinstance(value, dict)] if isinstance(values, list) else []
-
-
-def _text(holder: Event, key: str) -> str | None:
-    return value if isinstance(value := holder.get(key), str) and value else None

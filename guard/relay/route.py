@@ -8,6 +8,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from guard.base.errors import GuardError
+from guard.client.variables import is_on
 from guard.relay.addresses import Origin, Proxy
 
 HINTS = "CLAUDE_CODE_GATEWAY_HINT_HEADERS"
@@ -71,19 +72,15 @@ def plan_route(
         and origins != (_ANTHROPIC,)
         and not _signs_its_host(providers[0], variables)
     )
-    sends_hints = _is_on(variables, HINTS) if variables.get(HINTS) else origins == (_ANTHROPIC,)
+    sends_hints = is_on(variables[HINTS]) if variables.get(HINTS) else origins == (_ANTHROPIC,)
     route = Route(origins, name if by_base_url else None, _proxy(variables), not sends_hints, variables)
     _refuse_outranked(route, managed)
     return route
 
 
-def _is_on(variables: Mapping[str, str], name: str) -> bool:
-    return variables.get(name, "").strip().lower() in ("1", "true", "yes", "on")
-
-
 def _refuse_unsupported(variables: Mapping[str, str], settings: Sequence[Mapping[str, Any]]) -> None:
     found = [name for name in _UNSUPPORTED_VALUES if variables.get(name)]
-    found += [name for name in _UNSUPPORTED_SWITCHES if _is_on(variables, name)]
+    found += [name for name in _UNSUPPORTED_SWITCHES if is_on(variables.get(name))]
     if variables.get("NODE_TLS_REJECT_UNAUTHORIZED") == "0":
         found.append("NODE_TLS_REJECT_UNAUTHORIZED=0")
     if any(layer.get("forceLoginGatewayUrl") or layer.get("forceLoginMethod") == "gateway" for layer in settings):
@@ -107,16 +104,14 @@ def _refuse_outranked(route: Route, managed: Mapping[str, str]) -> None:
 
 
 def _providers(variables: Mapping[str, str]) -> list[str]:
-    chosen = [name for name in _BASE_URL_NAMES if _is_on(variables, f"CLAUDE_CODE_USE_{name}")]
+    chosen = [name for name in _BASE_URL_NAMES if is_on(variables.get(f"CLAUDE_CODE_USE_{name}"))]
     # The first wins, but Bedrock sends some models to Mantle if both are on.
     return ["BEDROCK", "MANTLE"] if {"BEDROCK", "MANTLE"} <= set(chosen) else chosen[:1] or ["ANTHROPIC"]
 
 
 def _signs_its_host(provider: str, variables: Mapping[str, str]) -> bool:
-    has_no_signature = variables.get("AWS_BEARER_TOKEN_BEDROCK") or _is_on(
-        variables, f"CLAUDE_CODE_SKIP_{provider}_AUTH"
-    )
-    return provider in ("BEDROCK", "MANTLE") and not has_no_signature
+    skips_auth = is_on(variables.get(f"CLAUDE_CODE_SKIP_{provider}_AUTH"))
+    return provider in ("BEDROCK", "MANTLE") and not (skips_auth or variables.get("AWS_BEARER_TOKEN_BEDROCK"))
 
 
 def _origins(provider: str, variables: Mapping[str, str]) -> list[Origin]:

@@ -90,7 +90,13 @@ class Providers(ScriptedApi):
         self.authority = str(folder / "ca.pem")
         self.tunnels = []  # the address of each CONNECT
         self.paths = []  # of every request
+        self.helper_requests = []  # those with no tools, such as for a title
         super().__init__(script, _Handler)
+
+    def answer(self, request):
+        if not request.body.get("tools"):
+            self.helper_requests.append(request)
+        return super().answer(request)
 
     def proxy_variables(self):
         return {"HTTPS_PROXY": self.url.replace("//", "//staff:p%40ss@"), "NODE_EXTRA_CA_CERTS": self.authority}
