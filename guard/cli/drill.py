@@ -8,9 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import click
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
 from guard.base.errors import EvidenceError, UsageError
 from guard.base.text import printable
@@ -23,6 +20,7 @@ from guard.judge.verdict import RUN_EXIT
 from guard.policy.rules import Policy
 
 _EXAMPLE_FLOOR = "claude-opus-5"
+_COLUMN = 25
 
 
 @click.command()
@@ -43,9 +41,9 @@ def command(flags: PolicyFlags, claude: str | None, keep: Path | None, **_: obje
         except EvidenceError as error:
             raise UsageError(f"{client}: {error}.") from None
         root = Path(tempfile.mkdtemp(prefix="drill-", dir=keep) if keep else scratch)
-        with Console(stderr=True).status("Staging runs on the real client"):
-            results = _perform_all(client, root, policy)
-    Console().print(_table(results, policy))
+        tell("staging runs on the real client")
+        results = _perform_all(client, root, policy)
+    click.echo(_table(results, policy))
     problems = {scene: guarded.problem for scene, (_, guarded) in results.items() if guarded.problem}
     for scene, problem in problems.items():
         click.echo(f"{scene}: {printable(problem)}")
@@ -79,15 +77,16 @@ def _perform_all(client: str, root: Path, policy: Policy) -> dict[str, tuple[Res
         return dict(zip(SCENES, pool.map(both, SCENES), strict=True))
 
 
-def _table(results: dict[str, tuple[Result, Result]], policy: Policy) -> Table:
-    title = Text(f"Who wrote the draft? Floor: {printable(' or '.join(policy.floor or policy.allow))}")
-    table = Table("Staged", "Without the guard", "With the guard", title=title, box=None, title_justify="left")
+def _table(results: dict[str, tuple[Result, Result]], policy: Policy) -> str:
     verdicts = {status: verdict for verdict, status in RUN_EXIT.items()} if policy.enforcing else {}
+    lines = [f"Who wrote the draft? Floor: {printable(' or '.join(policy.floor or policy.allow))}"]
+    lines.append(f" {'Staged':21}{'Without the guard':{_COLUMN}} With the guard")
     for scene, (bare, guarded) in results.items():
-        table.add_row(scene, _cell(bare, f"exit {bare.status}"), _cell(guarded, verdicts.get(guarded.status, "")))
-    return table
+        cells = _cell(bare, f"exit {bare.status}", _COLUMN), _cell(guarded, verdicts.get(guarded.status, ""), 0)
+        lines.append(f" {scene:21}{' '.join(cells)}")
+    return "\n".join(lines)
 
 
-def _cell(result: Result, ending: str) -> Text:
+def _cell(result: Result, ending: str, width: int) -> str:
     words = filter(None, (printable(result.author or "nobody"), ending))
-    return Text(", ".join(words), style="red" if result.problem else "green")
+    return click.style(", ".join(words).ljust(width), "red" if result.problem else "green")
