@@ -11,7 +11,7 @@ import stat
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from guard.artifacts.from_git import GitWatch
 from guard.artifacts.patterns import Artifacts
@@ -46,6 +46,13 @@ class Claim:
     @property
     def tainted(self) -> bool:
         return self.weak_rival or any(span.weak for span in self.spans)
+
+    def adding(self, cause: Cause) -> Self:
+        self.spans += [span for span in cause.spans if span.weak or span.end is None or span is cause.spans[-1]]
+        self.weak_rival |= cause.weak_rival
+        if cause.by in ("outside", "either run") or cause.weak_rival:
+            self.doubt = CHANGED_OUTSIDE if cause.by == "outside" else _CONTESTED
+        return self
 
 
 @dataclass(slots=True)
@@ -96,6 +103,9 @@ class Authorship:
         links = [path for path in self.artifacts.literals if os.path.realpath(path) == target]
         self._look({*links, target} if self.artifacts.holds(target) else links)
 
+    def look_at_literals(self) -> None:
+        self._look(self.artifacts.literals)
+
     def look_at_all(self) -> list[WatchedFile]:
         """The literal artifacts, and the other files that have changed."""
         self._look(self.artifacts.files() | self._files.keys())
@@ -125,31 +135,32 @@ class Authorship:
 
     def _attribute(self, file: WatchedFile, sha256: str | None, cause: Cause, *, by_git: bool) -> None:
         claim, file.after = file.claim or Claim(doubt=CHANGED_OUTSIDE if file.changed_outside else None), sha256
-        if cause.by == "tool" and cause.spans[-1] in claim.spans:
-            cause.by = "command"  # a second change within one call is a hook's, such as a formatter's
-        if cause.by == "tool" and cause.spans[-1].rewrites:
-            file.claim, file.changed_outside = Claim(whole=True, spans=cause.spans[-1:]), False
-            return
-        if cause.by != "tool" and (by_git or sha256 == file.at_start):
+        if cause.by == "tool" and cause.spans[-1] not in claim.spans:  # a second change in one call is a hook's
+            file.claim, file.changed_outside = self._by_tool(file, claim, cause), False
+        elif by_git or sha256 == file.at_start:
             file.before, file.claim, file.changed_outside = sha256, None, False
-            return
-        claim.spans += cause.spans
-        claim.weak_rival |= cause.weak_rival
-        if cause.by == "outside" and not any(span.weak for span in claim.spans):
+        elif cause.by != "outside" or any(span.weak for span in (*claim.spans, *cause.spans)):
+            file.claim = self._by_command(file, claim, cause)  # weak text is never left to pass as unrecorded
+        else:
             file.before, file.claim, file.changed_outside = sha256, None, True
-            return
-        if cause.by != "tool":
-            self._by_command(file, claim)
-        if cause.by in ("outside", "either run") or cause.weak_rival:
-            claim.doubt = CHANGED_OUTSIDE if cause.by == "outside" else _CONTESTED
-        file.claim = claim
 
-    def _by_command(self, file: WatchedFile, claim: Claim) -> None:
+    def _by_tool(self, file: WatchedFile, claim: Claim, cause: Cause) -> Claim:
+        span = cause.spans[-1]
+        if span.content == file.after:
+            return Claim(whole=True, spans=[span])
+        if span.content:  # a Write, whose text something has changed already, or which failed
+            return self._by_command(file, Claim(whole=True) if span.succeeded else claim, cause)
+        if not span.is_gated and any(each.maker and not each.target for each in cause.spans):
+            # A command of the same response may have put the text there that the Edit then changed.
+            claim.by_command, claim.sources = True, [*claim.sources, *self._texts.seals_of_named_files(file.path)]
+        return claim.adding(cause)
+
+    def _by_command(self, file: WatchedFile, claim: Claim, cause: Cause) -> Claim:
         claim.by_command = True
-        if file.after is None:
-            claim.whole, claim.sources = True, []
-        elif copied := self._texts.seals_behind(file.after, file.path):
+        copied = self._texts.seals_behind(file.after, file.path) if file.after else []
+        if copied or not file.after:
             claim.whole, claim.sources = True, copied
+        return claim.adding(cause)
 
 
 def _stamp(path: str) -> Stamp | None:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from guard.base.codec import digest_bytes
-from guard.base.files import sha256_of
+from guard.base.files import located, sha256_of
 from guard.judge.verdict import BELOW_FLOOR
 from guard.records import sidecar
 from guard.records.history import SidecarHistory, judge_kept_text
@@ -25,6 +25,7 @@ class RecordedTexts:
     def __init__(self, folder: str) -> None:
         self._folder = folder
         self._searched = False
+        self._named: set[str] = set()
         self._contents: dict[str, bytes] = {}  # by artifact
         self._holders: dict[str, set[str]] = {}  # artifacts, by the SHA-256 of a text that they have held
 
@@ -39,7 +40,13 @@ class RecordedTexts:
 
     def remember_named_in(self, command: str, folder: str) -> None:
         words = ("".join(groups) for groups in _PATH_LIKE.findall(command[:10_000])[:_WORDS_LOOKED_AT])
-        self.remember(os.path.join(folder, os.path.expanduser(word)) for word in words if "\0" not in word)
+        paths = {located(os.path.join(folder, os.path.expanduser(word))) for word in words if "\0" not in word}
+        self.remember(paths)
+        self._named |= paths & self._contents.keys()
+
+    def seals_of_named_files(self, but: str) -> list[FileSeal]:
+        histories = map(self.remembered, sorted(self._named - {but}))
+        return [seal for history in histories for version in history.latest.values() for seal in version.seals]
 
     def remembered(self, artifact: str) -> SidecarHistory:
         return SidecarHistory.read(self._contents.get(artifact, b""))
@@ -59,10 +66,16 @@ class RecordedTexts:
         if not self._searched:
             self._searched = True
             self.remember(self._artifacts_with_sidecars())
-        histories = list(map(self.remembered, sorted(self._holders.get(sha256, ()))))
+        copied = (
+            self.remembered(other).versions.get(sha256)
+            for other in sorted(self._holders.get(sha256, ()))
+            if other != artifact
+        )
+        seals = [seal for version in copied if version for seal in version.as_copied()]
+        histories = [self.remembered(artifact)]
         with suppress(OSError):
             histories.append(SidecarHistory.of(artifact))  # git may have added to it since
-        return [seal for each in histories if (version := each.versions.get(sha256)) for seal in version.seals]
+        return seals + [seal for each in histories if (version := each.versions.get(sha256)) for seal in version.seals]
 
     def _artifacts_with_sidecars(self) -> Iterable[str]:
         for folder, subfolders, names in os.walk(self._folder):

@@ -27,7 +27,9 @@ class Span(msgspec.Struct, eq=False, array_like=True):
     start: float
     end: float | None = None
     target: str | None = None  # a file tool's one file. A command, an MCP call or a hook may change any
-    rewrites: bool = False  # a Write keeps nothing of what it finds
+    content: str | None = None  # for a Write, which keeps nothing of what it finds: the SHA-256 of what it is given
+    succeeded: bool = False  # as far as is known yet
+    is_gated: bool = True  # if not, it opened with its response, and says nothing of the order of that one's calls
     weak: bool = False  # its maker was below the floor, or is not known yet
     maker: Maker | None = None  # None for a hook or a script, too
 
@@ -47,12 +49,8 @@ class Watch(msgspec.Struct, array_like=True):
     artifacts: list[Entry]
     repository: str | None = None
 
-    def reaches(self, span: Span, path: str) -> bool:
-        """A command could change any file. It is suspected for what its run watches, and if weak for its folder."""
-        if span.target:
-            return span.target == os.path.realpath(path)
-        folders = (self.repository, self.folder if span.weak else None)
-        return any(folder and path.startswith(folder + "/") for folder in folders) or matches(self.artifacts, path)
+    def holds(self, path: str) -> bool:
+        return bool(self.repository and _is_in(self.repository, path)) or matches(self.artifacts, path)
 
 
 @dataclass
@@ -72,16 +70,17 @@ class Spans:
         self._client = ""
         self._spans: dict[int, Span] = {}
         self._opened = 0
+        self._rivals_read = 0.0
         self._rivals: dict[str, tuple[int, Watch, list[Span]]] = {}  # by run ID, with the size of its file
 
     def watch(self, watch: Watch) -> None:
         self._client, self._began = watch.client, self._began or time.time()
         self._note("watch", watch)
 
-    def open(self, start: float | None = None, target: str | None = None, *, rewrites: bool = False) -> Span:
+    def open(self, start: float | None = None, target: str | None = None, content: str | None = None) -> Span:
         """Call `note` once it is filled in."""
         self._opened += 1
-        span = self._spans[self._opened] = Span(self._opened, start or time.time(), None, target, rewrites)
+        span = self._spans[self._opened] = Span(self._opened, start or time.time(), None, target, content)
         return span
 
     def open_unjudged(self) -> None:
@@ -152,23 +151,28 @@ class Spans:
         append_lines(f"{self._state.spans}/{self._run_id}", [dumps([kind, msgspec.to_builtins(value)])])
 
     def _rival_spans(self, path: str, since: float, until: float) -> Iterator[Span]:
-        for name in os.listdir(self._state.spans):
-            if name == self._run_id or not (rival := self._read(name)) or rival[0].client == self._client:
-                continue
-            watch, spans = rival
-            # A run that died left its spans open. Its commands may have outlived it, but not into a later run.
-            if self._modified(name) >= self._began or self._is_going(name):
-                yield from (span for span in spans if span.overlaps(since, until) and watch.reaches(span, path))
+        if until + 1 > self._rivals_read:  # a span is noted before its call runs, so an older change needs no new look
+            self._read_rivals()
+        real = os.path.realpath(path) if self._rivals else path
+        for _, watch, spans in self._rivals.values():
+            going = [span for span in spans if span.target in (None, real) and span.overlaps(since, until)]
+            is_watched = any(not span.target for span in going) and watch.holds(path)
+            # A command could change any file. It is suspected for what its run watches, and if weak for its folder.
+            yield from (
+                each for each in going if each.target or is_watched or (each.weak and _is_in(watch.folder, path))
+            )
 
-    def _read(self, name: str) -> tuple[Watch, list[Span]] | None:
-        path = f"{self._state.spans}/{name}"
-        try:
-            if name not in self._rivals or self._rivals[name][0] != os.path.getsize(path):
-                content = read_bytes(path)
-                self._rivals[name] = len(content), *_parse(content)
-        except FileNotFoundError:
-            return None
-        return self._rivals[name][1:]
+    def _read_rivals(self) -> None:
+        known, self._rivals, self._rivals_read = self._rivals, {}, time.time()
+        for name in os.listdir(self._state.spans):
+            # A run that died left its spans open. Its commands may have outlived it, but not into a later run.
+            if name != self._run_id and (self._modified(name) >= self._began - _EARLY or self._is_going(name)):
+                with suppress(FileNotFoundError):
+                    rival, path = known.get(name), f"{self._state.spans}/{name}"
+                    if not rival or rival[0] != os.path.getsize(path):
+                        rival = _parse(read_bytes(path))
+                    if rival[1].client != self._client:
+                        self._rivals[name] = rival
 
     def _is_going(self, run_id: str) -> bool:
         return is_locked(f"{self._state.locks}/{run_id}")
@@ -180,7 +184,11 @@ class Spans:
             return 0
 
 
-def _parse(content: bytes) -> tuple[Watch, list[Span]]:
+def _is_in(folder: str, path: str) -> bool:
+    return path.startswith(folder + "/")
+
+
+def _parse(content: bytes) -> tuple[int, Watch, list[Span]]:
     watch, spans = Watch("", "", []), {}
     for line in content.splitlines():
         with suppress(ValueError, TypeError):  # a line that is being written
@@ -189,4 +197,4 @@ def _parse(content: bytes) -> tuple[Watch, list[Span]]:
                 watch = msgspec.convert(fields, Watch)
             else:
                 spans[fields[0]] = msgspec.convert(fields, Span)
-    return watch, list(spans.values())
+    return len(content), watch, list(spans.values())

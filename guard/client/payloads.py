@@ -82,6 +82,12 @@ class Payload:
         return self.prompt.lstrip().startswith("<task-notification>")
 
     @property
+    def begins_afresh(self) -> bool:
+        """It starts a session or a prompt, and is not a step within a turn."""
+        is_prompt = self.event == "UserPromptSubmit" and not self.is_notification
+        return is_prompt or (self.event == "SessionStart" and self.source != "compact")
+
+    @property
     def in_plan_mode(self) -> bool:
         return self._fields.get("permission_mode") == "plan"
 

@@ -2,7 +2,7 @@
 
 import os
 
-from guard.base.codec import text_of
+from guard.base.codec import digest, text_of
 
 # They change nothing outside the conversation, so the gate skips them. Any other name is gated.
 READ_ONLY = (
@@ -60,6 +60,11 @@ def target_of(tool: str, arguments: object) -> str | None:
     if tool not in FILE_TOOLS or not isinstance(arguments, dict):
         return None
     return next((arguments[key] for key in _PATH_KEYS if isinstance(arguments.get(key), str)), None)
+
+
+def written_digest(tool: str, arguments: object) -> str | None:
+    """The SHA-256 of the text that a Write is given."""
+    return digest(argument(arguments, "content") or "") if tool == "Write" else None
 
 
 def comparable(arguments: object) -> object:

@@ -35,6 +35,8 @@ class Reader:
         """Raises EvidenceError for None, which is a line that could not be decoded, and for a broken response."""
         if line is None:
             raise EvidenceError(DAMAGED)
+        if self.current and line.type == "user" and line.is_prompt:
+            self.current = None  # some gateways give every response one ID
         return self._assistant(line) if line.type == "assistant" else _OTHER_KINDS.get(line.type, _nothing)(line)
 
     def _assistant(self, line: Line) -> Iterator[Event]:

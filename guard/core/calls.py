@@ -6,7 +6,7 @@ from collections.abc import Callable
 from guard.artifacts.spans import Span
 from guard.base.codec import digest_value
 from guard.client.payloads import ToolUse
-from guard.client.tools import has_effects, runs_in_background, runs_out_of_reach, target_of
+from guard.client.tools import has_effects, runs_in_background, runs_out_of_reach, target_of, written_digest
 from guard.core.conversation import Conversation, MadeCall, OpenCall
 from guard.core.run import Run
 from guard.judge.events import CallEnded
@@ -34,8 +34,10 @@ class Calls:
 
     def let_through(self, call: OpenCall, use: ToolUse | None = None) -> None:
         """`use` is what the tool is really given, if a hook has said."""
-        use = use or ToolUse(call.id, call.tool, call.arguments)
-        self._record(call, use, self._begin(use, call))
+        given = use or ToolUse(call.id, call.tool, call.arguments)
+        if span := self._begin(given, call):
+            span.is_gated = use is not None
+        self._record(call, given, span)
 
     def let_through_unjudged(self, use: ToolUse, agent_id: str | None) -> None:
         """In observe mode, which does not wait for the transcript. Until that names the maker, it counts as weak."""
@@ -65,7 +67,8 @@ class Calls:
             self._run().log.journal.write(CallDenied(tool=made.tool, input_sha256=made.input_sha256))
         if not made or not made.span:
             return
-        if event.denied:
+        made.span.succeeded = not event.error
+        if event.denied or (made.span.target and event.error):  # a file tool that failed wrote nothing
             files.spans.cancel(made.span)
         elif event.goes_on or (made.in_background and not event.error):
             made.in_background, made.span.end, self._in_background[call.id] = True, None, made.span
@@ -83,7 +86,7 @@ class Calls:
         span = None
         if has_effects(call.tool):
             target = files.target(target_of(use.tool, use.arguments))
-            span = files.spans.open(call.conversation.responded_at, target, rewrites=call.tool == "Write")
+            span = files.spans.open(call.conversation.responded_at, target, written_digest(use.tool, use.arguments))
         self._record(call, use, span)
 
     def _begin(self, use: ToolUse, call: OpenCall | None) -> Span | None:
@@ -91,7 +94,9 @@ class Calls:
             return None
         files = self._run().files
         target = files.target(target_of(use.tool, use.arguments))
-        return files.call_begins(use.tool, use.arguments, target, call.maker if call else None)
+        return files.call_begins(
+            use.arguments, target, written_digest(use.tool, use.arguments), call.maker if call else None
+        )
 
     def _record(self, call: OpenCall, use: ToolUse, span: Span | None) -> None:
         run, maker, conversation = self._run(), call.maker, call.conversation

@@ -3,21 +3,19 @@
 import time
 from contextlib import suppress
 
-from guard.artifacts.spans import Span
 from guard.base.clock import seconds_of, timestamp
 from guard.client.payloads import GATE_FAILED, Switch, reports_gate_failure
-from guard.client.setup import ANY_EVENT, Setup
+from guard.client.setup import Setup
 from guard.client.tools import DELEGATING, READ_ONLY
 from guard.core.calls import Calls
 from guard.core.conversation import Conversation, ModelTrack, OpenCall, RunResponse
+from guard.core.own_hooks import OwnHooks
 from guard.core.run import Run
 from guard.core.switches import Switches
 from guard.judge import events
 from guard.judge.verdict import UNVERIFIED, Judgement
 from guard.policy.rules import Maker
 from guard.records.halt_marks import Origin
-
-_BEFORE_A_REQUEST = {ANY_EVENT, "Setup", "SessionStart", "UserPromptSubmit", "UserPromptExpansion"}
 
 
 class Client:
@@ -40,8 +38,7 @@ class Client:
         self._spawns: dict[str | None, Origin | None] = {}  # by the delegating call's ID; None is the latest
         self._delegators: set[str | None] = set()  # responses that a forked subagent may repeat
         self._counted: set[tuple[str, str, str, bool]] = set()
-        self._hooks: Span | None = None  # in which the user's own hooks could change files
-        self._idle_since = time.time()
+        self.own_hooks = OwnHooks(setup, run.spans)
 
     def conversation(self, session: str, agent_id: str | None = None) -> Conversation:
         if (session, agent_id) not in self.conversations:
@@ -49,13 +46,9 @@ class Client:
             self.conversations[session, agent_id] = Conversation(session, agent_id, models=models)
         return self.conversations[session, agent_id]
 
-    @property
-    def has_own_hooks(self) -> bool:
-        return bool(self.setup.own_hooks) or self.setup.may_have_host_hooks
-
     def begin_run(self, run: Run) -> None:
-        self.run, self.calls, self._hooks, self.turn_ended = run, Calls(lambda: self.run), None, False
-        self._idle_since = time.time()
+        self.run, self.calls, self.turn_ended = run, Calls(lambda: self.run), False
+        self.own_hooks = OwnHooks(self.setup, run.spans)
         for conversation in self.conversations.values():
             conversation.calls = []
 
@@ -65,9 +58,7 @@ class Client:
         self.expect_start_hooks(prompt)
 
     def expect_start_hooks(self, prompt: str) -> None:
-        """A slash command's file may hold shell lines, which run with no tool call too."""
-        if prompt.startswith("/") or self.setup.own_hooks & _BEFORE_A_REQUEST or self.setup.may_have_host_hooks:
-            self._open_hooks(self._idle_since)
+        self.own_hooks.prompted(prompt)
 
     def descend(self, subagent: Conversation, call_id: str | None) -> None:
         """Note which response of the main conversation started it."""
@@ -83,14 +74,14 @@ class Client:
 
     def end(self) -> None:
         """The process is gone."""
-        self.close_hooks(time.time())
+        self.own_hooks.close()
         for conversation in self.conversations.values():
             self.calls.end_turn(conversation, results_follow=False)
 
     def requesting(self, conversation: Conversation) -> None:
         """Only the relay sees this moment."""
         self.calls.end_turn(conversation, results_follow=True)
-        self.close_hooks(time.time())
+        self.own_hooks.close()
 
     def see(self, conversation: Conversation, event: events.Event) -> None:
         match event:
@@ -123,8 +114,8 @@ class Client:
     def _response(self, conversation: Conversation, event: events.Response) -> None:
         if event.id != conversation.response_id or not event.handed_over_by:
             self._begin_response(conversation, event)
+        conversation.maker = Maker(event.model, conversation.agent, event.effort)  # before anything that can fail
         response = self.note_switch(conversation, event)
-        conversation.maker = response.maker
         self.witnessed.add(event.id)
         # A forked subagent repeats its parent's response.
         key = event.id, event.model, event.effort, bool(self.run.refusal(response.maker))
@@ -134,13 +125,9 @@ class Client:
 
     def _begin_response(self, conversation: Conversation, event: events.Response) -> None:
         conversation.response_id, conversation.responded_at = event.id, _seconds(event.timestamp) or time.time()
-        self._idle_since = conversation.responded_at
         if not self.on_wire:
             self.calls.end_turn(conversation, results_follow=False)
-        if self.has_own_hooks:
-            self._open_hooks(conversation.responded_at)
-        else:
-            self.close_hooks(conversation.responded_at, extend=False)
+        self.own_hooks.responded(conversation.responded_at)
         if not conversation.agent_id:
             self.main_responses += 1
             when = event.timestamp or timestamp()
@@ -165,7 +152,7 @@ class Client:
         if own:
             self.calls.ended(own[0], event, when)
         if when and not self.on_wire:
-            self.close_hooks(when, extend=True)  # a result is stamped after its hooks
+            self.own_hooks.line_followed(when)
         if event.error and reports_gate_failure(event.error):
             self.run.add_finding(Judgement(UNVERIFIED, GATE_FAILED))
 
@@ -177,6 +164,8 @@ class Client:
                 if conversation.agent_id and track.served:  # called on again, it may inherit its parent's new model
                     track.asked = self.switches.main.served
                 track.command_model = None
+                if not conversation.agent_id and (when := _seconds(event.timestamp)):
+                    self.own_hooks.line_followed(when)
             case events.AgentModel(model=str(model), agent_id=str(agent_id)):
                 self.switches.started_on(model, agent_id, self.conversations.get((conversation.session, agent_id)))
             case events.AgentModel(model=str(model)) if conversation.agent_id:
@@ -187,16 +176,6 @@ class Client:
                 self.turn_ended = True
             case events.ClientError() if not conversation.agent_id:
                 self.error = event.message[:2000]
-
-    def _open_hooks(self, start: float) -> None:
-        if not self._hooks or self._hooks.end is not None:
-            self._hooks = self.run.files.spans.open(start)
-            self.run.files.spans.note(self._hooks)
-
-    def close_hooks(self, end: float, *, extend: bool = False) -> None:
-        span = self._hooks
-        if span and end >= span.start and (span.end is None or (extend and self.has_own_hooks and end > span.end)):
-            self.run.files.spans.close(span, end)
 
 
 def _seconds(stamp: str) -> float | None:

@@ -23,7 +23,7 @@ class RunFiles:
         self._note_watch()
         self.authorship = Authorship(self.artifacts, self.spans, self.texts)
         self.agent_folder = folder
-        self._targets: set[str] = set()  # of file tools that may still be going
+        self._writing: dict[str, Span] = {}  # by target: the file tools that may still be going
 
     def watch_too(self, policy: Policy) -> None:
         """As patterns, since the job need not make them."""
@@ -39,15 +39,17 @@ class RunFiles:
             if self.repository:
                 self.repository.visit(folder)
 
-    def call_begins(self, tool: str, arguments: object, target: str | None, maker: Maker | None) -> Span:
+    def call_begins(self, arguments: object, target: str | None, content: str | None, maker: Maker | None) -> Span:
         """What the call finds is not its work, so that is looked at first."""
-        for path in self._targets | ({target} if target else set()):
+        for path in {*self._writing, *filter(None, [target])}:
             self._look_at(path)
+        if not target:
+            self.authorship.look_at_literals()
+            if (self.artifacts or self.repository) and (command := argument(arguments, "command")):
+                self.texts.remember_named_in(command, self.agent_folder)
+        span = self.spans.open(target=target, content=content)
         if target:
-            self._targets.add(target)
-        elif (self.artifacts or self.repository) and (command := argument(arguments, "command")):
-            self.texts.remember_named_in(command, self.agent_folder)
-        span = self.spans.open(target=target, rewrites=tool == "Write")
+            self._writing[target] = span
         span.maker = maker
         if self.repository:
             self.repository.before_call(span)
@@ -55,6 +57,8 @@ class RunFiles:
 
     def tool_returned(self, target: str) -> None:
         """The user's hooks may yet change the file."""
+        if target in self._writing:
+            self._writing[target].succeeded = True
         self._look_at(target)
         if self.repository:
             self.repository.after_file_tool(target)
@@ -62,7 +66,7 @@ class RunFiles:
     def call_ends(self, span: Span, end: float | None = None) -> None:
         self.spans.close(span, end)
         if span.target:
-            self._targets.discard(span.target)
+            self._writing.pop(span.target, None)
             self._look_at(span.target)
 
     def target(self, path: str | None) -> str | None:

@@ -42,10 +42,10 @@ class Halts:
     def review(self, transcripts: Mapping[str, str]) -> None:
         """After each scan."""
         if self._first and not (self.history_is_clean or self._is_reviewed):
-            self._is_reviewed = True
             session, position = self._first
             has_history = position.parent and os.path.isfile(transcripts[session])
             self._review_history(branch(transcripts[session], position.parent) if has_history else ())
+            self._is_reviewed = True
         if self._client.run.fault:
             self.history_is_clean = False
             if not self._is_marked:

@@ -1,10 +1,13 @@
 """The end of a run: bind its verdict and its models to each artifact's SHA-256."""
 
+import hashlib
+import io
 import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import IO, Any
+from functools import cached_property
+from typing import IO, Any, cast
 
 import msgspec
 
@@ -17,7 +20,7 @@ from guard.core.conversation import RunResponse
 from guard.core.run import Run
 from guard.judge.verdict import APPROVED, BELOW_FLOOR, FAILED, UNVERIFIED, Judgement, worst
 from guard.records import sidecar
-from guard.records.history import SidecarHistory, as_sources
+from guard.records.history import SidecarHistory, as_sources, judge_kept_text
 from guard.records.types import (
     FORMAT_VERSION,
     Error,
@@ -38,6 +41,12 @@ class Delivery:
 
     path: str
     content: IO[bytes]
+    from_script: bool = False
+
+    @cached_property
+    def sha256(self) -> str:
+        self.content.seek(0)
+        return hashlib.file_digest(cast(io.BufferedReader, self.content), "sha256").hexdigest()
 
 
 @dataclass
@@ -83,6 +92,7 @@ class Sealer:
         own = self._base(judgement)
         literals = [file for file in files if file.path in run.files.artifacts.literals]
         weighed = [self._weigh(file, own) for file in literals if not (delivery and delivery.path == file.path)]
+        weighed += [self._weigh_output(delivery)] if delivery else []
         judgement = worst(judgement, *weighed, *(self._missing(files, delivery) if is_last else ()))
         if delivery and (judgement.verdict == APPROVED or not (run.policy.enforcing or failure)):
             judgement = worst(judgement, self._deliver(delivery, weak=judgement.verdict != APPROVED))
@@ -129,11 +139,11 @@ class Sealer:
 
     def _weigh(self, file: WatchedFile, base: SealBase) -> Judgement:
         """What a literal artifact's end means for the run."""
+        name = self._shown(file.path)
         try:
             verdict, reason = self._verdict_of(file, base)
-        except OSError:
-            return Judgement(APPROVED)  # writing the sidecar will fail too, and say so
-        name = self._shown(file.path)
+        except OSError as error:
+            return Judgement(UNVERIFIED, f"the sidecar of {name} could not be read: {describe_for_record(error)}")
         if verdict == BELOW_FLOOR and file.after:
             return Judgement(verdict, f"{name}: {reason}. Delete the file, or have it written afresh")
         if file.change != "none":
@@ -159,25 +169,32 @@ class Sealer:
             if not made & {path, *artifacts.twins(path)}:
                 yield Judgement(FAILED, f"the artifact {self._shown(path)} does not exist")
 
+    def _weigh_output(self, delivery: Delivery) -> Judgement:
+        """A script may print any file."""
+        copied = self._run.files.texts.seals_behind(delivery.sha256, delivery.path) if delivery.from_script else ()
+        verdict, reason = judge_kept_text(copied, self._run.policy)
+        return Judgement(verdict, f"{self._shown(delivery.path)}: {reason}")
+
     def _deliver(self, delivery: Delivery, *, weak: bool) -> Judgement:
+        """A client's answer counts as a Write by its model, and a script's output as a command's."""
+        files, path = self._run.files, os.path.realpath(delivery.path)
+        makers = (
+            each.maker for each in reversed(self._run.responses) if not (each.maker.agent or delivery.from_script)
+        )
         try:
             sidecar.append(delivery.path, [])  # no file is replaced that can't be sealed
-            self._write_as_the_answer(os.path.realpath(delivery.path), delivery.content, weak=weak)
+            span = files.call_begins(
+                None, path, "unknown" if delivery.from_script else delivery.sha256, next(makers, None)
+            )
+            span.weak, span.succeeded = weak, True
+            files.spans.note(span)
+            delivery.content.seek(0)
+            replace_file(path, delivery.content, sync=True)
+            files.call_ends(span)
         except OSError as error:
             self._run.log.write(Error(component="seal", reason=describe_for_record(error)))
             return Judgement(FAILED, f"{self._shown(delivery.path)} could not be written: {describe_for_record(error)}")
         return Judgement(APPROVED)
-
-    def _write_as_the_answer(self, path: str, content: IO[bytes], *, weak: bool) -> None:
-        """It counts as a Write by whoever answered last."""
-        files, responses = self._run.files, reversed(self._run.responses)
-        span = files.call_begins(
-            "Write", None, path, next((each.maker for each in responses if not each.maker.agent), None)
-        )
-        span.weak = weak
-        files.spans.note(span)
-        replace_file(path, content, sync=True)
-        files.call_ends(span)
 
     def _file_seal(self, file: WatchedFile, base: SealBase, history: SidecarHistory) -> FileSeal:
         claim = (file.change != "none" and file.claim) or Claim()

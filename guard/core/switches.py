@@ -118,8 +118,8 @@ class Switches:
         track, policy, is_subagent = conversation.models, self._policy, bool(conversation.agent_id)
         if track.asked and not policy.knows(track.asked):
             track.asked = None  # "default", "opusplan" or an opaque name says nothing of what is to serve
-        if unmet := self._unmet_wish(model, requested, conversation):
-            return [unmet]
+        if asked_in_vain := self._asked_in_vain(model, requested, conversation):
+            return [asked_in_vain]
         # After a fallback the client requests the fallback model, and in a subagent it gives no cause.
         if not requested or not policy.knows(requested) or (is_subagent and track.asked):
             requested = None
@@ -135,7 +135,7 @@ class Switches:
             return [name for name in expected if not policy.same_model(name, model)] or [self.main.served or model]
         return expected
 
-    def _unmet_wish(self, model: str, requested: str | None, conversation: Conversation) -> str | None:
+    def _asked_in_vain(self, model: str, requested: str | None, conversation: Conversation) -> str | None:
         """A skill or plan mode has just asked for a change of model, and another has answered."""
         track, policy = conversation.models, self._policy
         plans = self._plans_on_opus and self.in_plan_mode and not conversation.agent_id

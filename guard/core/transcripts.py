@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from guard.base.clock import timestamp
 from guard.base.codec import loads
-from guard.base.errors import EvidenceError
+from guard.base.errors import EvidenceError, describe_for_record
 from guard.base.files import size_of
 from guard.client.folders import find_transcript, is_subagent, subagent_facts, subagent_transcripts
 from guard.client.gateways import is_behind_litellm
@@ -18,6 +18,7 @@ from guard.core.conversation import Conversation
 from guard.core.halts import Halts
 from guard.core.tail import Tail
 from guard.judge import events
+from guard.judge.verdict import UNVERIFIED, Judgement
 
 _MISSING = "a transcript of the run is missing"
 _LATE = "the last response never reached the transcript"
@@ -96,6 +97,19 @@ class Transcripts:
 
     def scan(self, *, final: bool = False, in_passing: bool = False) -> None:
         """Read what is new. `final`: the client has ended. `in_passing`: skip a file that is being rewritten."""
+        try:
+            self._scan(final, in_passing)
+        except Exception as error:  # the line that was being read will not come again
+            self._client.run.add_finding(Judgement(UNVERIFIED, f"evidence was lost: {describe_for_record(error)}"))
+            raise
+
+    def catch_up(self) -> None:
+        """Between hooks, so that other runs soon learn when a command has ended."""
+        if self._client.run.spans.any_open():
+            with suppress(Exception):  # it is a finding of the run now
+                self.scan(in_passing=True)
+
+    def _scan(self, final: bool, in_passing: bool) -> None:
         self.paths = {}
         for name, session in self.sessions.items():
             if path := find_transcript(name, session.path):

@@ -67,7 +67,8 @@ class Wire:
         subagent = client.conversation(session, request.agent_id)
         client.descend(subagent, None)
         if client.gate_runs:  # or nothing would hold a cheaper agent to reading
-            subagent.agent_type = client.started_agents.get(request.agent_id) or request.agent_type
+            named = client.started_agents.get(request.agent_id)
+            subagent.agent_type = named or subagent.agent_type or request.agent_type
         return subagent
 
 
@@ -137,12 +138,14 @@ class _Exchange:
                 client.calls.let_through(call)
             return self._verdict()
 
-    def advised(self, model: str) -> None:
+    def advised(self, model: str) -> Decision:
         with self._wire.lock:
             self._client.see(self._conversation, events.Advice(model))
+        return Go.ON
 
-    def declined(self) -> None:
+    def declined(self) -> Decision:
         self._trouble.failed = self._request.model or "", events.REFUSAL
+        return Go.ON
 
     def unreadable(self, reason: str) -> Decision:
         with self._wire.lock:
@@ -155,9 +158,6 @@ class _Exchange:
             if not self._run.policy.enforcing:
                 self._run.files.spans.open_unjudged()
             return self._verdict()
-
-    def closed(self) -> None:
-        """Calls may outlast their response, so nothing ends here."""
 
     def _verdict(self) -> Decision:
         return Refuse(signed(f"{self._run.fault}{self._run.remedy}")) if self._run.is_halted else Go.ON

@@ -6,13 +6,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from guard.base.errors import describe_for_record
-from guard.client.payloads import Reply
+from guard.client.payloads import Payload, Reply
 from guard.hooks import turns
 from guard.hooks.events import ALL_EVENTS, GATE
 from guard.hooks.failure import failure_reply
 from guard.hooks.gate import gate_call
 from guard.hooks.hook import Hook
-from guard.hooks.server import CancelledError
+from guard.hooks.server import CancelledError, Message
 from guard.hooks.switching import guard_switch, record_switch
 from guard.records.types import Error
 
@@ -28,7 +28,6 @@ _HANDLERS: dict[str, Callable[[Hook], Reply]] = {
     **dict.fromkeys(("Stop", "SubagentStop", "StopFailure"), turns.on_stop),
 }
 _REMEMBERED = 256
-_GATE_MARGIN = 30
 
 
 @dataclass
@@ -40,6 +39,13 @@ class _Report:
     was_cancelled: bool = False
 
 
+def payload_of(message: Message) -> Payload:
+    """Call before waiting for the guard's lock, so that the stub is told to wait too."""
+    payload = Payload.parse(message.payload)
+    message.allow(ALL_EVENTS.get(payload.event, GATE).deadline)
+    return payload
+
+
 class Dispatch:
     """For one client."""
 
@@ -49,7 +55,8 @@ class Dispatch:
     def answer(self, hook: Hook) -> Reply:
         """Call with the guard's lock held."""
         event = ALL_EVENTS[hook.payload.event]
-        hook.message.allow(hook.run.policy.gate_deadline + _GATE_MARGIN if event is GATE else event.deadline)
+        if event is GATE:
+            hook.message.allow(hook.run.policy.gate_deadline + event.deadline)
         hook.client.gate_runs = True
         key, words = hashlib.sha256(hook.message.payload).digest(), tuple(hook.message.words)
         if (report := self._reports.pop(key, None)) and words not in report.hooks:

@@ -2,7 +2,6 @@
 
 import os
 import threading
-import time
 from collections.abc import Mapping
 from functools import cached_property
 
@@ -89,7 +88,7 @@ class InstalledSession(Guarded):
         self.transcripts.require_evidence()
         seal = self._sealer.seal(failure).seal
         if not self._is_unattended:
-            self.client.close_hooks(time.time())
+            self.client.own_hooks.close()
         if self._policy.notify and seal.verdict != seal.amends:
             extra = {"went_below": self._sealer.went_below}
             threading.Thread(target=notify, args=(self._policy.notify, seal), kwargs=extra, daemon=False).start()

@@ -10,6 +10,7 @@ from contextlib import suppress
 from guard.base.errors import EvidenceError
 from guard.client.payloads import Payload, Reply
 from guard.config.sources import PolicyFlags
+from guard.hooks.dispatch import payload_of
 from guard.hooks.events import ALL_EVENTS
 from guard.hooks.failure import failed_outside_a_run
 from guard.hooks.hook import Hook
@@ -21,7 +22,9 @@ _IDLE_WITHOUT_A_CLIENT = 10.0  # seconds
 _DIED = "the guard process died. The next prompt starts afresh"
 
 
-class Guard:
+class Sessions:
+    """Those of one client."""
+
     def __init__(self, *, follows_a_death: bool) -> None:
         self.lock = threading.Condition()
         self._sessions: dict[tuple[str, PolicyFlags], InstalledSession] = {}  # two policies may guard one session
@@ -30,19 +33,18 @@ class Guard:
 
     def answer(self, message: Message) -> Reply:
         try:
+            payload = payload_of(message)
             with self.lock:
-                return self._answer(message)
+                return self._answer(message, payload)
         except CancelledError:
             raise
         except Exception as error:
             return failed_outside_a_run(message.words, message.variables, message.folder, message.payload, error)
 
-    def look_in(self) -> None:
-        """So that other runs soon learn when a command has ended."""
-        with self.lock, suppress(OSError, EvidenceError):  # the next hook meets the same error, and reports it
+    def catch_up(self) -> None:
+        with self.lock:
             for session in self._sessions.values():
-                if session.client.run.has_started and session.client.run.files.spans.any_open():
-                    session.transcripts.scan(in_passing=True)
+                session.transcripts.catch_up()
 
     def end(self) -> None:
         with self.lock:
@@ -50,17 +52,15 @@ class Guard:
                 with suppress(Exception):  # a run with no seal counts as unverified
                     session.end_session("the client ended before the turn did")
 
-    def _answer(self, message: Message) -> Reply:
+    def _answer(self, message: Message, payload: Payload) -> Reply:
         options = Options(message.words, message.variables, message.folder)
-        payload = Payload.parse(message.payload)
         if payload.event not in ALL_EVENTS:
             return Reply()
-        self._lost_evidence &= payload.event not in ("SessionStart", "UserPromptSubmit")
+        self._lost_evidence &= not payload.begins_afresh
         if self._lost_evidence:
             raise EvidenceError(_DIED)
         key, policy = (payload.session, options.policy_source), options.policy()
         if payload.event == "SessionEnd":
-            message.allow(ALL_EVENTS["SessionEnd"].deadline)
             reply = self._end_session(key)
         else:
             session = self._session(key, options, message, payload)
@@ -90,18 +90,18 @@ class Guard:
 
 
 def main(path: str, listener: int, follows_a_death: bool) -> None:
-    guard, stopped = Guard(follows_a_death=follows_a_death), threading.Event()
+    sessions, stopped = Sessions(follows_a_death=follows_a_death), threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stopped.set())
-    server, pid = Server(path, guard.answer, socket.socket(fileno=listener)), os.environ.get("CLAUDE_PID", "")
+    server, pid = Server(path, sessions.answer, socket.socket(fileno=listener)), os.environ.get("CLAUDE_PID", "")
     while not stopped.is_set():
         time.sleep(TICK)
         idle = 0 if server.is_busy else time.monotonic() - server.last_active
         if not _is_running(int(pid)) if pid.isdigit() else idle > _IDLE_WITHOUT_A_CLIENT:
             server.close()
             break
-        guard.look_in()
+        sessions.catch_up()
     # After a signal the socket's file stays, which tells a successor that this run was cut off.
-    guard.end()
+    sessions.end()
 
 
 def _is_running(pid: int) -> bool:

@@ -6,7 +6,7 @@ from typing import Self
 
 import msgspec
 
-from guard.judge.verdict import APPROVED, UNVERIFIED, Judgement, worst
+from guard.judge.verdict import APPROVED, FAILED, UNVERIFIED, Judgement, worst
 from guard.policy.rules import Policy
 from guard.records import sidecar
 from guard.records.rejudging import judge_again, judge_seal
@@ -30,6 +30,13 @@ class Version:
         doubts = [Judgement(UNVERIFIED, self.doubt)] if self.doubt else []
         return worst(judge_seal(self.seal, in_force), judge_kept_text(self.earlier, in_force), *doubts)
 
+    def as_copied(self) -> tuple[FileSeal, ...]:
+        """An edit may redeem what a halted or doubtful run left. A mere copy does not."""
+        verdict, reason = self.judgement()
+        if verdict in (APPROVED, FAILED):
+            return self.seals
+        return (*self.earlier, msgspec.structs.replace(self.seal, verdict=verdict, reason=reason, tainted=True))
+
 
 def judge_kept_text(seals: Iterable[FileSeal], in_force: Policy | None = None) -> Judgement:
     """Text that a later run kept. A response that was stopped in its own run wrote none of it."""
@@ -45,11 +52,11 @@ def judge_kept_text(seals: Iterable[FileSeal], in_force: Policy | None = None) -
 def distinct(seals: Iterable[FileSeal]) -> tuple[FileSeal, ...]:
     """One for each way in which kept text can be judged, so that a long history stays short."""
 
-    def bearing(seal: FileSeal) -> object:
+    def key(seal: FileSeal) -> object:
         served = frozenset((each.maker, each.met) for each in seal.responses)
         return seal.tainted and seal.verdict, served, repr(seal.exceptions.agents)
 
-    return tuple({bearing(seal): seal for seal in seals}.values())
+    return tuple({key(seal): seal for seal in seals}.values())
 
 
 def as_sources(seals: Iterable[FileSeal]) -> list[FileSeal]:

@@ -356,3 +356,41 @@ def test_an_edit_of_what_something_else_wrote_meanwhile_is_not_approved(session)
     session.act(kind="Edit", content="a neighbour's, polished")
     session.stop()
     assert (verdict(session), session.verdicts()) == ("unverified", ["unverified"])
+
+
+def test_a_write_that_failed_claims_nothing(session):
+    call = session.begin().write_call()
+    session.respond(FLOOR, call)
+    session.gate(call)
+    session.put("draft.md", "saved by a person meanwhile")
+    session.result(call, "modified since read", is_error=True)
+    session.stop()
+    assert verdict(session) == "unverified"
+
+
+def test_a_command_does_not_hide_an_earlier_change_by_something_else(session):
+    session.begin().put("draft.md", "a stranger's")
+    time.sleep(0.05)
+    run_commands([session], lambda: (session.work / "draft.md").chmod(0o600))
+    session.stop()
+    assert (verdict(session), session.verdicts()) == ("unverified", ["unverified"])
+
+
+def test_after_an_interrupt_the_users_hooks_claim_nothing(session):
+    session.put(".claude/settings.json", {"hooks": {"Stop": [{"hooks": [{"type": "command", "command": "true"}]}]}})
+    session.begin().act()
+    session.respond(FLOOR, text("and now"))
+    session.prompt("[Request interrupted by user]")
+    time.sleep(0.05)
+    session.put("draft.md", "by hand")
+    session.begin()
+    assert verdict(session) == "unverified"
+
+
+def test_a_copy_of_an_unverified_file_is_unverified(session):
+    session.configure(artifacts=["*.md"])
+    session.begin().act(name="doubtful.md")
+    session.append("junk\n")
+    session.stop()
+    make(Session(session.root), kind="Bash")
+    assert (verdict(session, "doubtful.md"), verdict(session)) == ("unverified", "unverified")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from guard.drill.scripted_api import text
+from guard.drill.scripted_api import text, tool
 from guard.hooks.boundary import SILENCE
 from tests.support.records import FLOOR, WEAK
 from tests.support.session import finish, halted, refused, wait_until
@@ -120,3 +120,33 @@ def test_the_socket_comes_back_when_the_temporary_folder_is_cleaned(session, sho
 def short_folder():
     with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as folder:
         yield folder
+
+
+def test_a_compaction_does_not_make_up_for_a_guard_process_that_died(session):
+    session.begin().act()
+    os.kill(*session.guard_processes(), signal.SIGKILL)
+    wait_until(lambda: not session.guard_processes())
+    session.hook("SessionStart", source="compact")
+    assert halted(session.act())
+
+
+def test_a_failure_between_hooks_does_not_lose_the_response_that_was_being_read(session):
+    build = tool("Bash", command="make", run_in_background=True)
+    session.begin().respond(FLOOR, build)
+    session.gate(build)
+    session.result(build)
+    (journal,) = session.state.glob("journal/*/*.jsonl")
+    journal.rename(journal.with_suffix(".aside"))
+    journal.mkdir()
+    session.respond(WEAK, call := session.write_call())
+    time.sleep(1.5)  # for the guard to read it unasked
+    journal.rmdir()
+    assert halted(session.gate(call))
+
+
+def test_a_gateway_may_give_every_response_one_id(session):
+    session.put("draft.md", "old")
+    for _ in range(2):
+        session.begin().respond(FLOOR, text("done"), response_id="always")
+        session.hook("Stop", last_assistant_message="done")
+    assert session.verdicts() == ["approved", "approved"]

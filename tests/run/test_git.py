@@ -94,3 +94,12 @@ def test_under_git_a_copy_of_text_that_a_sidecar_calls_weak_is_not_approved(job)
     }
     assert (done.returncode, lines) == (4, {"post.md": ["unverified"], "answer.md": ["approved"]})
     assert json.loads(job.guard("blame", "answer.md", "--json").stdout)[0]["model"] == FLOOR
+
+
+def test_weak_text_that_is_copied_and_edited_in_one_response_stays_weak_without_hooks(job):
+    job.script = in_turn(job.writing("weak.md", WEAK))
+    job.run(*WITH_SHELL, policy=("--floor", FLOOR, "--artifact", "weak.md", "--mode", "observe"))
+    steps = (shell("cp weak.md draft.md"), *editing(job.draft))
+    job.script = in_turn(Answer([block for step in steps for block in step.blocks]))
+    assert (job.run(*WITH_SHELL, "--bare").returncode, job.verify()) == (3, 3)
+    assert job.draft.read_text().endswith("\n")
