@@ -2,7 +2,9 @@
 
 import json
 import os
+import re
 import shlex
+import statistics
 import sys
 from collections.abc import Iterator
 from functools import partial
@@ -15,12 +17,13 @@ from tests.support.session import Session
 
 PEER = os.environ.get("PEER_HOOK") or Path(__file__).with_name("switch_hook.js")
 ROUNDS = 100
+CALLS = 2000
 
 
 class Installed(Session):
     def __init__(self, root: Path, scope: str) -> None:
         super().__init__(root)
-        self.env |= {"PATH": f"{Path(GUARD).parent}:{os.environ['PATH']}", "CLAUDE_PID": str(os.getpid())}
+        self.env |= {"PATH": f"{Path(GUARD).parent}:{os.environ['PATH']}"}
         self.guard("install", "--scope", scope)
         self.hooks = json.loads(next(self.work.glob(".claude/settings*.json")).read_text())["hooks"]
 
@@ -56,8 +59,8 @@ def measure(root: Path) -> Iterator[Row]:
     small, large, crowded, project = (
         Installed(root / name, "project" if name == "project" else "local") for name in ("s", "l", "c", "project")
     )
-    for session in (small, large, crowded, project):
-        session.time_prompt()
+    first_hooks = [session.time_prompt() for session in (small, large, crowded, project)]
+    yield Row("A client's first hook, which starts the guard process", statistics.median(first_hooks))
     write_transcript(large.path, 100_000_000, seed=1, model=FLOOR)
     catching_up = large.time_gate()
     for number in range(100):
@@ -73,6 +76,10 @@ def measure(root: Path) -> Iterator[Row]:
     node, *ours = medians(ROUNDS, partial(small.time_switch, shlex.join(["node", str(PEER)])), *contenders.values())
     yield from (Row(what, seconds, "Node hook", node) for what, seconds in zip(contenders, ours, strict=True))
     yield Row("Gate, the one call that finds 100 MB unread", catching_up)
+    slowest = max(small.time_gate() for _ in range(CALLS))
+    (guard,) = small.guard_processes()
+    peak = int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{guard}/status").read_text())[1])
+    yield Row(f"Gate, the slowest of {CALLS:,} more calls", slowest, note=f"{peak // 1024} MiB")
     for what, seconds in zip(
         ("Prompt hook", "Stop hook and seal"), medians(20, small.time_prompt, small.time_stop), strict=True
     ):

@@ -1,28 +1,71 @@
-"""A run on the real client, guarded and not."""
+"""Runs on the real client: unguarded, with a hand-written Node hook, and under `run`."""
 
-from collections.abc import Iterator
+import json
+import os
+import shutil
+import time
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import count
 from pathlib import Path
 
 from benchmarks.timing import Row, medians, timed
-from guard.drill.scripted_api import Answer
-from tests.support.job import POLICY, Job, in_turn
+from guard.drill.scripted_api import Answer, Request, text
+from tests.support.job import POLICY, Job
+from tests.support.providers import stage_on
 from tests.support.records import CLIENTS, FLOOR, GUARD
+
+PEER = os.environ.get("PEER_TOOL_HOOK") or Path(__file__).with_name("tool_hook.js")
+GUARDED = (GUARD, "run", *POLICY, "--")
+CALLS = 50
 
 
 def measure(root: Path) -> Iterator[Row]:
     numbers = count()
 
-    def run(calls: int, pause: float, guard: list[str]) -> float:
+    def run(calls: int, pause: float, guard: Sequence[str] = (), flags: Sequence[str] = (), direct: bool = False):
+        """The seconds in all, and for each call."""
         with Job(CLIENTS["2.1.358"], root / str(next(numbers))) as job:
-            names = ["draft.md", *(f"{number}.md" for number in range(1, calls))]
-            job.script = in_turn(*(Answer(job.writing(name).blocks, pause=pause) for name in names))
-            seconds = timed([*guard, *job.claude("write", "--model", FLOOR)], job.work, job.env)[0]
-            assert len(list(job.work.glob("*.md"))) == calls
-            return seconds
+            names, asked = ["draft.md", *(f"{number}.md" for number in range(1, calls))], []
 
-    for what, calls, pause, rounds in (("one call, instant responses", 1, 0, 5), ("50 calls, 1 s responses", 50, 1, 1)):
-        both = (partial(run, calls, pause, guard) for guard in ([GUARD, "run", *POLICY, "--"], []))
-        guarded, bare = medians(rounds, *both, warm_up=rounds > 1)
-        yield Row(f"`run`, {what}", guarded, "unguarded", bare)
+            def script(_: Request) -> Answer:
+                asked.append(time.perf_counter())
+                is_done = len(asked) > calls
+                return Answer([text("done")] if is_done else job.writing(names[len(asked) - 1]).blocks, pause=pause)
+
+            job.script = script
+            if direct:
+                stage_on(job, "anthropic")
+            seconds = timed([*guard, *job.claude("write", "--model", FLOOR, *flags)], job.work, job.env)[0]
+            assert len(list(job.work.glob("*.md"))) == calls
+            return seconds, (asked[-1] - asked[0]) / calls
+
+    def whole(*arguments, **options) -> float:
+        return run(*arguments, **options)[0]
+
+    def each_call(**options) -> float:
+        return run(CALLS, 0, **options)[1]
+
+    handler = {"type": "command", "command": shutil.which("node"), "args": [str(PEER)]}
+    hooked = ("--settings", json.dumps({"hooks": {"PreToolUse": [{"hooks": [handler]}]}}))
+    for where, direct in (("behind a gateway", False), ("on Anthropic", True)):
+        ways = (
+            {},
+            {"flags": hooked},
+            {"guard": GUARDED},
+            {"flags": ["--safe-mode"]},
+            {"guard": GUARDED, "flags": ["--safe-mode"]},
+        )
+        bare, node, guarded, no_hooks, relay_alone = medians(
+            5, *(partial(each_call, direct=direct, **way) for way in ways)
+        )
+        yield Row(f"`run`, added to each call, {where}", guarded - bare, "Node hook", node - bare)
+        yield Row(f"The same with hooks off, {where}", relay_alone - no_hooks, "Node hook", node - bare)
+        contenders = [partial(whole, 1, 0, guard, direct=direct) for guard in (GUARDED, ())]
+        if earlier := os.environ.get("EARLIER_RELEASE"):
+            contenders.append(partial(whole, 1, 0, (earlier, *GUARDED[1:]), direct=direct))
+        guarded, bare, *released = medians(9, *contenders)
+        yield Row(f"`run`, one call, {where}", guarded, "unguarded", bare)
+        yield from (Row(f"`run`, one call, {where}", guarded, "earlier release", seconds) for seconds in released)
+    guarded, bare = medians(1, *(partial(whole, CALLS, 1, guard) for guard in (GUARDED, ())), warm_up=False)
+    yield Row(f"`run`, {CALLS} calls, 1 s responses", guarded, "unguarded", bare)
