@@ -1,7 +1,6 @@
 """The one place that calls the exchange. Anything but a clear `Go.ON` stops the response."""
 
 from collections.abc import Callable
-from contextlib import suppress
 
 from guard.relay.exchange import Decision, Exchange, Go, Opening, Refuse, Request, Witness
 
@@ -42,19 +41,5 @@ class Asker:
             self.begin()
         self.ask(lambda exchange: exchange.opened(opening))
 
-    def tell(self, report: Callable[[Exchange], None]) -> None:
-        """For what needs no decision."""
-
-        def told(exchange: Exchange) -> Decision:
-            report(exchange)
-            return Go.ON
-
-        self.ask(told)
-
     def report_unreadable(self, reason: str) -> None:
         self.ask(lambda exchange: exchange.unreadable(reason))
-
-    def close(self) -> None:
-        if self._exchange is not None:
-            with suppress(Exception):  # nothing is left to withhold
-                self._exchange.closed()

@@ -66,16 +66,13 @@ class Exchange(Protocol):
     def called(self, call_id: str, tool: str, arguments: object) -> Decision:
         """A tool call is complete. The client starts it once it sees the block's end."""
 
-    def advised(self, model: str) -> None: ...
+    def advised(self, model: str) -> Decision: ...
 
-    def declined(self) -> None:
+    def declined(self) -> Decision:
         """A safeguard ended the response, on which the client may fall back."""
 
     def unreadable(self, reason: str) -> Decision:
         """A successful response can't be read. `Go.ON` passes the rest unread."""
-
-    def closed(self) -> None:
-        """Always last, however the exchange ended."""
 
 
 Witness = Callable[[Request], Exchange]

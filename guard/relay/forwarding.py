@@ -47,9 +47,6 @@ class Trip:
             self._refuse(Refuse(f"model-floor rejected the certificate of {self.origin.host}: {error.verify_message}"))
         except ProxyRefusedError as error:
             send_error(self.client, error.status, "the proxy refused the connection")
-        finally:
-            if self.asker:
-                self.asker.close()
 
     @property
     def _has_answered(self) -> bool:

@@ -162,7 +162,7 @@ class Reader:
 
     def _read_ending(self, holder: Event) -> None:
         if holder.get("stop_reason") == "refusal":
-            self._asker.tell(lambda exchange: exchange.declined())
+            self._asker.ask(lambda exchange: exchange.declined())
 
     def _read_usage(self, holder: Event) -> None:
         for iteration in _parts(_part(holder, "usage"), "iterations"):
@@ -174,7 +174,7 @@ class Reader:
                 self._advise(model)
 
     def _advise(self, model: str) -> None:
-        self._asker.tell(lambda exchange: exchange.advised(model))
+        self._asker.ask(lambda exchange: exchange.advised(model))
 
     def _hand_over(self, to: Event) -> None:
         model = text_of(to, "model")

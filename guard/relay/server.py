@@ -58,7 +58,7 @@ class Relay:
         self._acceptor.start()
 
     def close(self) -> None:
-        """Breaks every connection. Each exchange is closed by then, unless one of its own methods is blocking."""
+        """Breaks every connection. Each exchange has ended by then, unless one of its own methods is blocking."""
         self._stop.close()
         self._acceptor.join()
         with self._lock:

@@ -29,10 +29,6 @@ def on(*set_ups):
     return pytest.mark.parametrize("stage", set_ups, indirect=True)
 
 
-def asked(witness):
-    return [method for method in witness.methods() if method != "closed"]
-
-
 def observe(stage, done):
     """What the API and the agent's command saw of a run."""
     assert (done.returncode, done.stdout) == (0, "done\n"), done.stderr
@@ -54,7 +50,7 @@ def test_a_healthy_run_is_the_same_as_unguarded(stage):
     witness = Recorder()
     relayed = observe(stage, stage.relayed(witness, extra={"API_TIMEOUT_MS": "900000"}))
     assert relayed == observe(stage, stage.unguarded())
-    assert asked(witness) == TWO_TURNS  # and none of the one-token probes
+    assert witness.methods() == TWO_TURNS  # and none of the one-token probes
     assert [opening.model for (opening,) in witness.of("opened")] == [STRONG, STRONG]
     request = witness.requests[0]
     assert (request.request_class, request.effort) == ("main", "high")
@@ -90,7 +86,7 @@ def test_a_request_goes_again_without_the_client_knowing(stage):
     stage.env["CLAUDE_CODE_GZIP_REQUEST_BODIES"] = "1"
     witness = Recorder(failed=in_order(Go.AGAIN), opened=in_order(Go.AGAIN))
     assert stage.relayed(witness).stdout == "done\n"
-    assert asked(witness) == ["sending", "failed", "opened", "opened"]
+    assert witness.methods() == ["sending", "failed", "opened", "opened"]
     assert witness.requests[0].effort == "high"
     assert stage.api.requests == [stage.api.requests[0]] * 3
 
@@ -149,7 +145,7 @@ def test_project_settings_cannot_take_the_relay_out_of_the_path(stage):
     stage.script = running("true")
     witness = Recorder()
     assert stage.relayed(witness, "--bare", settings_env=settings).returncode == 0
-    assert asked(witness) == TWO_TURNS
+    assert witness.methods() == TWO_TURNS
 
 
 @on("bedrock-signed-url")
@@ -159,7 +155,7 @@ def test_no_proxy_keeps_the_api_from_the_users_proxy_but_not_from_the_relay(stag
     stage.script = running('echo "$NO_PROXY" > draft.md')
     witness = Recorder()
     assert stage.relayed(witness, "--bare").returncode == 0
-    assert asked(witness) == TWO_TURNS and stage.draft.read_text() == exempted + "\n"
+    assert witness.methods() == TWO_TURNS and stage.draft.read_text() == exempted + "\n"
 
 
 @on("bedrock")
@@ -170,7 +166,7 @@ def test_the_region_may_come_from_an_aws_profile(stage):
     stage.script = running("true")
     witness = Recorder()
     assert stage.relayed(witness, "--bare").returncode == 0
-    assert asked(witness) == TWO_TURNS
+    assert witness.methods() == TWO_TURNS
     assert stage.api.requests[0].headers["host"] == "bedrock-runtime.eu-west-1.amazonaws.com"
 
 
@@ -232,7 +228,7 @@ def test_http_hooks_and_mcp_servers_on_localhost_work(stage):
         assert stage.relayed(witness, "--mcp-config", servers, settings=hooks).returncode == 0
         service.shutdown()
     assert {("/hook", "PreToolUse"), ("/mcp", "tools/call")} <= set(service.seen)
-    assert "filed" in json.dumps(stage.api.requests[-1].results) and asked(witness) == TWO_TURNS
+    assert "filed" in json.dumps(stage.api.requests[-1].results) and witness.methods() == TWO_TURNS
 
 
 @pytest.mark.parametrize("proxy_name", ["HTTPS_PROXY", "http_proxy"])
@@ -250,7 +246,7 @@ def test_the_clients_sandbox_keeps_its_network(stage, proxy_name):
     witness = Recorder()
     assert stage.relayed(witness, settings=settings).returncode == 0
     assert stage.draft.read_text() == "".join(json.dumps({"host": host}) for host in hosts)
-    assert asked(witness) == TWO_TURNS
+    assert witness.methods() == TWO_TURNS
 
 
 @on("gateway", "bedrock-signed-url")

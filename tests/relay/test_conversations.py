@@ -8,7 +8,7 @@ from guard.drill.scripted_api import Answer, text, tool
 from tests.support.job import in_turn
 from tests.support.providers import stage_on
 from tests.support.records import FLOOR, WEAK
-from tests.support.wire import fallback
+from tests.support.wire import Upstream, fallback, stream, whole
 
 with_and_without_hooks = pytest.mark.parametrize("flags", [(), ("--bare",)], ids=["hooks", "bare"])
 NEWER = "claude-opus-5-5"
@@ -110,16 +110,12 @@ def test_it_holds_for_no_other_agent_and_not_without_the_gate(job, start, agent,
     assert (done.returncode, (job.work / "checked").exists(), job.author()) == (3, False, None), done.stderr
 
 
-def forking_to_the_checker(job):
+def test_nor_for_a_slash_command_that_forks_since_its_answer_is_the_runs(job):
     job.put("model-floor.toml", '[agents]\nlink-check = { floor = "haiku" }')
     job.put(".claude/agents/link-check.md", "---\nname: link-check\ndescription: d\n---\nCheck.\n")
     job.forking_skill("agent: link-check\n")
-    return job.run("/draft", "--model", FLOOR, "--allowedTools", "Bash")
-
-
-def test_nor_for_a_slash_command_that_forks_since_its_answer_is_the_runs(job):
     job.script = lambda request: two_turns(request, WEAK if request.results else FLOOR)
-    done = forking_to_the_checker(job)
+    done = job.run("/draft", "--model", FLOOR, "--allowedTools", "Bash")
     assert (done.returncode, done.stdout, job.switches()) == (3, "", [("silent", "below")]), done.stderr
 
 
@@ -177,26 +173,23 @@ def test_under_an_effort_floor_a_compaction_a_subagent_and_a_fetch_are_approved(
 
 
 def test_a_gateway_that_rejects_the_effort_key_is_caught(job):
-    job.script = job.write_draft
-    original = job.api.RequestHandlerClass
+    error = {"type": "invalid_request_error", "message": "output_config.effort: Extra inputs are not permitted"}
+    rejection = whole(json.dumps({"type": "error", "error": error}).encode(), 400, content_type="application/json")
+    with Upstream(rejection, whole(stream(text("done")))) as api:
+        job.env["ANTHROPIC_BASE_URL"] = api.url
+        done = job.run("write", "--model", FLOOR, "--effort", "high", options=("--effort", "high"))
+    assert [json.loads(body).get("output_config") for _, _, body in api.requests] == [{"effort": "high"}, None]
+    assert (done.returncode, done.stdout, "no effort" in done.stderr) == (3, "", True), done.stderr
 
-    class Rejecting(original):
-        def read_request(self, body, headers):
-            self.has_effort = "effort" in body.get("output_config", {})
-            return None if self.has_effort else super().read_request(body, headers)
 
-        def send_json(self, status, body, headers=None):
-            if getattr(self, "has_effort", False):
-                error = {
-                    "type": "invalid_request_error",
-                    "message": "output_config.effort: Extra inputs are not permitted",
-                }
-                status, body = 400, {"type": "error", "error": error}
-            super().send_json(status, body, headers)
-
-    job.api.RequestHandlerClass = Rejecting
-    done = job.run("write", "--model", FLOOR, "--effort", "high", options=("--effort", "high"))
-    assert (done.returncode, job.author(), "no effort" in done.stderr) == (3, None, True), done.stderr
+def test_a_subagents_summary_is_its_own(job):
+    steps = [Answer([tool("Bash", command="touch draft.md")]), Answer([tool("Bash", command="true")]), nearly_full()]
+    job.script = in_turn(Answer([as_subagent(job, "general-purpose")]), *steps, Answer([text("<summary>s</summary>")]))
+    stage_on(job, "anthropic")
+    assert job.run("go", "--model", FLOOR, "--allowedTools", "Bash").returncode == 0
+    assert job.api.requests[4].headers["x-claude-code-request-class"] == "compaction"
+    served = {each["agent"]: each["count"] for each in job.journal("seal")[-1]["responses"]}
+    assert served == {None: 2, "general-purpose": 5}
 
 
 @with_and_without_hooks

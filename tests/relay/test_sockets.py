@@ -166,8 +166,7 @@ def test_an_error_passes_with_its_headers(bench):
 def test_a_faulty_exchange_refuses(bench, method, decide):
     body = bench.gateway(whole(GOOD), **{method: decide}).ask().read()
     assert b"could not judge" in body and b'"content_block_stop", "index": 1' not in body
-    bench.witness.wait_until_closed()
-    assert bench.witness.methods()[-2:] == [method, "closed"]
+    assert bench.witness.methods()[-1] == method
     assert len(bench.upstream.requests) == (method != "sending")
 
 
@@ -192,8 +191,7 @@ def test_a_stream_that_breaks_off_breaks_the_clients_too(bench, is_reset):
     has_arrived.set()
     with pytest.raises(http.client.IncompleteRead) as raised:
         response.read()
-    bench.witness.wait_until_closed()
-    assert raised.value.partial == b"" and bench.witness.methods() == ["sending", "opened", "closed"]
+    assert raised.value.partial == b"" and bench.witness.methods() == ["sending", "opened"]
 
 
 def test_a_stream_that_ends_in_half_an_event_ends_without_it(bench):
@@ -207,7 +205,7 @@ def test_an_api_that_is_down_breaks_the_connection(bench):
         bench.start({"ANTHROPIC_BASE_URL": f"http://127.0.0.1:{unused.getsockname()[1]}"})
         with pytest.raises(ConnectionError):
             bench.caller().ask()
-    assert bench.witness.methods() == ["sending", "closed"]
+    assert bench.witness.methods() == ["sending"]
 
 
 @pytest.mark.parametrize("sent", [b"", head() + chunk(START)], ids=["before the head", "in the stream"])
@@ -228,13 +226,13 @@ def test_a_stalled_request_is_ended_upstream(bench, sent, ending):
     assert is_stalled.wait(30)
     caller.hang_up() if ending == "the client hangs up" else bench.relay.close()
     assert has_ended.wait(30)
-    bench.witness.wait_until_closed()
 
 
 def test_close_does_not_wait_for_an_exchange_that_is_waiting(bench):
-    is_waiting, may_go = threading.Event(), threading.Event()
+    is_waiting, may_go, threads = threading.Event(), threading.Event(), []
 
     def wait(_):
+        threads.append(threading.current_thread())
         is_waiting.set()
         may_go.wait(30)
         return Go.AGAIN
@@ -242,9 +240,9 @@ def test_close_does_not_wait_for_an_exchange_that_is_waiting(bench):
     bench.gateway(whole(b"", 529), failed=wait).send()
     assert is_waiting.wait(30)
     bench.relay.close()
-    assert "closed" not in bench.witness.methods()
+    assert threads[0].is_alive()
     may_go.set()
-    bench.witness.wait_until_closed()
+    threads[0].join(30)
     assert len(bench.upstream.requests) == 1
 
 

@@ -3,7 +3,6 @@
 import importlib.util
 import json
 import os
-import threading
 from pathlib import Path
 
 from guard.drill.scripted_api import Answer, text, tool
@@ -26,7 +25,6 @@ class Recorder:
         self.deciders = deciders
         self.requests = []
         self.reports = []
-        self.closings = threading.Semaphore(0)
 
     def __call__(self, request):
         self.requests.append(request)
@@ -38,9 +36,6 @@ class Recorder:
     def methods(self):
         return [report[0] for report in self.reports]
 
-    def wait_until_closed(self):
-        assert self.closings.acquire(timeout=30)
-
 
 class _Exchange:
     def __init__(self, recorder):
@@ -49,8 +44,6 @@ class _Exchange:
     def __getattr__(self, method):
         def report(*arguments, **named):
             self._recorder.reports.append((method, *arguments, *named.values()))
-            if method == "closed":
-                self._recorder.closings.release()
             return self._recorder.deciders.get(method, lambda *_: Go.ON)(*arguments, *named.values())
 
         return report
