@@ -105,6 +105,9 @@ class Client:
         if response.handed_over_by:
             self.see(conversation, events.Fallback(response.handed_over_by, response.model, events.HANDOVER))
         else:
+            track = conversation.models
+            if self.setup.names_deployments and not (track.served or self.run.policy.refusal(response.model)):
+                track.asked = track.served = response.model  # the first answer shows what the deployment holds
             self.switches.served(response.model, response.requested, conversation)
         maker = Maker(response.model, conversation.agent, response.effort)
         return RunResponse(

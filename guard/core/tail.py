@@ -7,7 +7,7 @@ from typing import BinaryIO, NamedTuple
 from guard.base.codec import digest_bytes
 from guard.base.errors import EvidenceError
 from guard.base.files import reading
-from guard.client.lines import LONGEST_LINE, Line, decode_line
+from guard.client.lines import Line, decode_line
 from guard.client.transcript import Reader
 
 _ANCHOR = 512
@@ -49,14 +49,14 @@ class Tail:
         if not is_retraction:
             raise EvidenceError("the transcript was cut short or replaced")
 
-    def new_lines(self, path: str, *, final: bool) -> Iterator[Line | None]:
-        """None stands for damage. `final` means that nothing more will be written."""
+    def new_lines(self, path: str, longest: int, *, final: bool) -> Iterator[Line | None]:
+        """None stands for damage, or part of a longer line. `final` means that nothing more will be written."""
         with reading(path) as file:
             offset, response_offset = file.seek(self._read.offset), self._last_response.offset
             try:
-                while data := file.readline(LONGEST_LINE):
+                while data := file.readline(longest):
                     line = decode_line(data)
-                    if line is None and not data.endswith(b"\n") and len(data) < LONGEST_LINE and not final:
+                    if line is None and not data.endswith(b"\n") and len(data) < longest and not final:
                         break  # still being written
                     start, offset, response = offset, offset + len(data), self.reader.current
                     if self._is_history(line):

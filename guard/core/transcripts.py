@@ -11,7 +11,7 @@ from guard.base.files import size_of
 from guard.client.folders import find_transcript, is_subagent, subagent_facts, subagent_transcripts
 from guard.client.gateways import is_behind_litellm
 from guard.client.history import last_prompt
-from guard.client.lines import Line
+from guard.client.lines import LONGEST_LINE, Line
 from guard.client.setup import Setup
 from guard.core.client import Client
 from guard.core.conversation import Conversation
@@ -23,6 +23,7 @@ from guard.judge.verdict import UNVERIFIED, Judgement
 _MISSING = "a transcript of the run is missing"
 _LATE = "the last response never reached the transcript"
 _LONGEST_ANSWER_WAIT = 80.0  # seconds; within the deadline of the hooks that wait
+_LONGEST_BESIDE_THE_RELAY = 2 << 20  # no proof rests on such a line, so it is not worth the memory
 _BESIDE_THE_RELAY = (events.CallEnded, events.BackgroundEnded, events.ClientError)
 
 
@@ -186,7 +187,9 @@ class Transcripts:
             client.descend(conversation, call_id)
         if progress.tail.was_rewritten(path):
             self._take_back(conversation, path, final)
-        for line in progress.tail.new_lines(path, final=final):
+        for line in progress.tail.new_lines(
+            path, _LONGEST_BESIDE_THE_RELAY if client.on_wire else LONGEST_LINE, final=final
+        ):
             try:
                 for event in progress.tail.reader.events(line):
                     self._see(conversation, line or Line(), event)

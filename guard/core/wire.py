@@ -4,8 +4,11 @@ import itertools
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Concatenate, ParamSpec
 
+from guard.base.errors import describe_for_record
 from guard.client.gateways import is_pass_through
 from guard.client.payloads import Switch, signed
 from guard.client.tools import READ_ONLY
@@ -17,6 +20,8 @@ from guard.judge import events
 from guard.policy.names import NO_EFFORT, plain
 from guard.policy.rules import Maker
 from guard.relay.exchange import Decision, Exchange, Go, Opening, Refuse, Request
+
+_Arguments = ParamSpec("_Arguments")
 
 _OVERLOADED = (503, 529)
 _CAUSES = {404: "model_not_found", 503: "overloaded", 529: "overloaded"}
@@ -72,6 +77,20 @@ class Wire:
         return subagent
 
 
+def _without_proof_on_error(
+    report: "Callable[Concatenate[_Exchange, _Arguments], Decision]",
+) -> "Callable[Concatenate[_Exchange, _Arguments], Decision]":
+    """A failure of the guard's own halts the run. In observe mode it leaves it unverified, and stops nothing."""
+
+    def guarded(exchange: "_Exchange", /, *arguments: _Arguments.args, **named: _Arguments.kwargs) -> Decision:
+        try:
+            return report(exchange, *arguments, **named)
+        except Exception as error:
+            return exchange.lost(f"the relay failed: {describe_for_record(error)}")
+
+    return guarded
+
+
 class _Exchange:
     def __init__(self, wire: Wire, request: Request) -> None:
         self._wire = wire
@@ -87,6 +106,7 @@ class _Exchange:
             if self._trouble.is_over:
                 self._trouble.is_over, self._trouble.quick_tries, self._trouble.retries = False, 0, 0
 
+    @_without_proof_on_error
     def sending(self) -> Decision:
         client, request = self._client, self._request
         with self._wire.lock:
@@ -99,6 +119,7 @@ class _Exchange:
                 self._note_fallback()
             return self._verdict()
 
+    @_without_proof_on_error
     def failed(self, status: int) -> Decision:
         trouble, policy = self._trouble, self._run.policy
         if self._is_worth_waiting(status):
@@ -111,6 +132,7 @@ class _Exchange:
         trouble.failed = self._request.model or "", _CAUSES.get(status, "server_error")
         return Go.ON
 
+    @_without_proof_on_error
     def opened(self, opening: Opening) -> Decision:
         self._id = f"{opening.response_id} {next(self._wire.numbers)}"  # some gateways reuse IDs
         self._client.witnessed.add(opening.response_id)
@@ -119,10 +141,12 @@ class _Exchange:
             return self.unreadable(_ECHO if opening.from_litellm else NAMELESS)
         return self._served_by(model, opening.handed_over_by, can_repeat=True)
 
+    @_without_proof_on_error
     def handed_over(self, model: str, *, can_repeat: bool) -> Decision:
         maker = self._conversation.maker
         return self._served_by(model, maker.model if maker else self._request.model, can_repeat=can_repeat)
 
+    @_without_proof_on_error
     def called(self, call_id: str, tool: str, arguments: object) -> Decision:
         client, conversation = self._client, self._conversation
         with self._wire.lock:
@@ -138,6 +162,7 @@ class _Exchange:
                 client.calls.let_through(call)
             return self._verdict()
 
+    @_without_proof_on_error
     def advised(self, model: str) -> Decision:
         with self._wire.lock:
             self._client.see(self._conversation, events.Advice(model))
@@ -147,6 +172,7 @@ class _Exchange:
         self._trouble.failed = self._request.model or "", events.REFUSAL
         return Go.ON
 
+    @_without_proof_on_error
     def unreadable(self, reason: str) -> Decision:
         with self._wire.lock:
             if self._conversation.is_helper:
@@ -154,9 +180,14 @@ class _Exchange:
                 return (
                     Go.ON if reason in (_ECHO, NAMELESS) or not self._run.policy.enforcing else Refuse(signed(reason))
                 )
-            self._run.fail("relay", reason)
-            if not self._run.policy.enforcing:
-                self._run.files.spans.open_unjudged()
+            return self.lost(reason)
+
+    def lost(self, reason: str) -> Decision:
+        with self._wire.lock:
+            with suppress(OSError):  # the records may be the very thing that fails
+                self._run.fail("relay", reason)
+                if not self._run.policy.enforcing:
+                    self._run.spans.open_unjudged()
             return self._verdict()
 
     def _verdict(self) -> Decision:

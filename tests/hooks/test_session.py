@@ -138,10 +138,10 @@ def test_a_failure_between_hooks_does_not_lose_the_response_that_was_being_read(
     (journal,) = session.state.glob("journal/*/*.jsonl")
     journal.rename(journal.with_suffix(".aside"))
     journal.mkdir()
-    session.respond(WEAK, call := session.write_call())
+    session.respond(WEAK, text("weak"))
     time.sleep(1.5)  # for the guard to read it unasked
     journal.rmdir()
-    assert halted(session.gate(call))
+    assert halted(session.act())
 
 
 def test_a_gateway_may_give_every_response_one_id(session):

@@ -175,7 +175,7 @@ def test_a_foundry_deployment_is_judged_by_what_it_serves_and_not_by_its_name(jo
     stage_on(job, "foundry-url")
     job.script = served_by(FLOOR, job.write_draft)
     done = job.run("write", "--model", "claude-opus-4-1", options=("--witness", witness))
-    assert (done.returncode, job.verify()) == (0, 0), done.stderr
+    assert (done.returncode, job.verify(), job.switches()) == (0, 0, []), done.stderr
 
 
 def served_by(model, script):

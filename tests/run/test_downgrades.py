@@ -31,6 +31,8 @@ def test_a_requested_switch_is_refused_and_the_run_goes_on(job):
 def test_a_gateway_swap(job):
     job.script = job.swapped
     assert_stopped(job, job.run(*ON_FLOOR), [("silent", "below")])
+    transcript = next(job.home.glob(".claude/projects/*/*.jsonl")).read_text()
+    assert (signed(WEAK) in transcript) == (not job.has_relay)
 
 
 def test_an_overload_fallback(job):

@@ -5,7 +5,8 @@ import threading
 
 import pytest
 
-from guard.drill.scripted_api import Answer, text
+from guard.drill.scripted_api import Answer, text, tool
+from guard.drill.stage import signed
 from tests.support.job import POLICY, in_turn
 from tests.support.records import FLOOR, GUARD, WEAK
 from tests.support.session import finish
@@ -131,3 +132,18 @@ def test_an_answer_that_standard_output_cannot_take_is_kept(newest_job):
 def test_a_full_log_does_not_change_the_exit_status(newest_job):
     done = redirected(newest_job, "2>/dev/full")
     assert (done.returncode, done.stdout) == (0, "done\n")
+
+
+@pytest.mark.parametrize(("options", "expected"), [((), (4, None)), (OBSERVE, (0, FLOOR))])
+def test_a_relay_that_cannot_record_halts_a_run_but_not_one_that_observes(newest_job, options, expected):
+    job = newest_job
+
+    def spoil_the_journal(_):
+        (journal,) = job.state.glob("journal/*/*.jsonl")
+        journal.unlink()
+        journal.mkdir()
+        return Answer([tool("Bash", command=f"echo '{signed(FLOOR)}' >draft.md")])
+
+    job.script = lambda request: Answer([text("done")]) if request.results else spoil_the_journal(request)
+    done = job.run(*ON_FLOOR, "--bare", "--allowedTools=Bash", options=options)
+    assert ((done.returncode, job.author()), "unverified" in done.stderr) == (expected, True), done.stderr
