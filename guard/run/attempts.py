@@ -11,15 +11,16 @@ from guard.hooks.options import NOTIFY_VARIABLE
 from guard.relay.route import NoRouteError
 from guard.run.job import Guard
 from guard.run.member import Member
-from guard.run.members import Members
+from guard.run.members import Members, Start
 from guard.run.output import Output, StreamOutput
+from guard.run.process import has_terminal
 from guard.run.recovery import NoRecoveryError, Retry, plan_retry
 from guard.run.witness import route_for
 
 
 class Attempts:
-    def __init__(self, guard: Guard, seal_so_far: Callable[[], str | None]) -> None:
-        """`seal_so_far` is for a host, and returns the objection that the seal has, if any."""
+    def __init__(self, guard: Guard, seal_so_far: Callable[[str | None], str | None]) -> None:
+        """`seal_so_far` is for a host. It takes the prompt's failure and returns the seal's objection, if any."""
         self._guard = guard
         self._seal_so_far = seal_so_far
         self._position = 0 if guard.job.has_host else client_position(guard.job.words)
@@ -29,13 +30,13 @@ class Attempts:
         self._retry: Retry | None = None
         self.output = self._choose_output()
         self.status: int | None = None  # the command's, once it has run
-        self.notes: list[str] = []
 
     @property
     def failure(self) -> str | None:
         who = "client" if self._command else "script"
         if stopped_by := self._guard.supervisor.stopped_by:
-            return f"stopped by {stopped_by.name}"
+            # The SDKs end the client with a signal once they have what they wanted.
+            return None if self._guard.job.has_host and self.output.has_answered else f"stopped by {stopped_by.name}"
         if self.status and self.status < 0:
             return f"the {who} was killed by signal {-self.status}"
         return f"the {who} exited with status {self.status}" if self.status else None
@@ -52,7 +53,6 @@ class Attempts:
                 self._attempt(members, self._command)
         finally:
             members.end()
-            self.notes += members.notes
 
     def run_unguarded(self) -> None:
         self._start(self._guard.job.words, self._environment)
@@ -73,7 +73,6 @@ class Attempts:
 
     def _run_script(self, members: Members) -> None:
         guard, run = self._guard, self._guard.run
-        environment = self._environment | {"PATH": f"{guard.shim_folder}:{os.environ.get('PATH', os.defpath)}"}
         member = None
         try:
             member = self._witness_for_script(members)
@@ -84,7 +83,10 @@ class Attempts:
         with guard.lock:
             span = run.files.spans.open()
             run.files.spans.note(span)
-        self._start(guard.job.words, (member.environment if member else environment) | members.variables)
+        # A terminal signals all of its own group, and would stop any other that read from it.
+        guard.supervisor.signals_group = not has_terminal()
+        environment = member.environment if member else guard.with_shim(self._environment)
+        self._start(guard.job.words, environment | members.variables)
         with guard.lock:
             if member:
                 member.client_ended(failed=bool(self.failure))
@@ -103,7 +105,7 @@ class Attempts:
             raise EvidenceError(f"the relay can't be put in the script's path: {error}. {way_out}") from None
         members.going.append(member)
         member.client.is_shared = True
-        if names := member.overridden_variables(setup):
+        if names := member.overridden_variables():
             raise EvidenceError(
                 f"{names[0]} in the client's settings would take the script's clients round the relay. "
                 f"Set it in the environment instead. {way_out}"
@@ -111,20 +113,19 @@ class Attempts:
         return member
 
     def _attempt(self, members: Members, command: Command, feed: bytes | None = None) -> None:
+        start: Start | None
         if wrapper := self._guard.job.words[: self._position]:
             # The wrapper may set variables or change folder, so the client is armed only once it is called.
+            members.wrapper_calls = 0
             start = [*wrapper, members.shim("client", "main", command.program), *command.words[1:]], self._environment
-        elif not (armed := members.start_main(command, self._environment, os.getcwd())):
+        elif not (start := members.start_main(command, self._environment, os.getcwd())):
             return
-        else:
-            start = armed
         if isinstance(self.output, StreamOutput):
-            self.output.hides_hooks = not (
-                members.main.client.setup if members.main else Setup(command, self._environment, os.getcwd())
-            ).own_hooks
+            setup = members.main.client.setup if members.main else Setup(command, self._environment, os.getcwd())
+            self.output.hides_hooks = not setup.own_hooks
         self._start(*start, feed)
-        if members.main:
-            with self._guard.lock:
+        with self._guard.lock:
+            if members.main:
                 members.main.client_ended(failed=bool(self.failure))
 
     def _run_with_retries(self, members: Members, command: Command) -> None:
@@ -138,7 +139,7 @@ class Attempts:
             retry=tenacity.retry_if_result(bool),
             stop=tenacity.stop_after_attempt(self._guard.job.policy.retries + 1),
             before_sleep=pause,
-            retry_error_callback=lambda _: self.notes.append("no retries are left"),
+            retry_error_callback=lambda _: self._guard.notes.append("no retries are left"),
         )(self._attempt_and_plan, members, command)
 
     def _attempt_and_plan(self, members: Members, command: Command) -> bool:
@@ -152,10 +153,12 @@ class Attempts:
         if not guard.run.fault or not members.main or guard.supervisor.stopped_by or guard.job.has_host:
             return False
         try:
+            if members.wrapper_calls > 1:
+                raise NoRecoveryError("the wrapper started several clients")
             with guard.lock:
                 self._retry = plan_retry(command, members.main)
         except NoRecoveryError as error:
-            self.notes += [f"not retried: {error}", *filter(None, [error.detail])]
+            guard.notes += [f"not retried: {error}", *filter(None, [error.detail])]
             return False
         return True
 
@@ -173,9 +176,10 @@ class Attempts:
             run.rewind(dropped)
 
     def _objection(self, response_id: str | None) -> str | None:
-        members, lock = self._members, self._guard.lock
-        if not members or not members.main:
+        guard, main = self._guard, self._members and self._members.main
+        if not main:
             return None
-        with lock:
-            objection = members.objection(members.main, response_id, lock.wait)
-            return (self._seal_so_far() if self._guard.job.has_host else None) or objection
+        with guard.lock:
+            main.await_answer(response_id)
+            failure = None if self.output.has_answered else "the client reported an error"
+            return (self._seal_so_far(failure) if guard.job.has_host else None) or guard.objection

@@ -71,8 +71,8 @@ def _seal_unstarted(guard: Guard, sealer: Sealer) -> None:
         sealer.seal("the command's arguments are bad")
 
 
-def _seal_so_far(sealer: Sealer, job: Job) -> str | None:
-    seal = sealer.seal(is_last=False).seal
+def _seal_so_far(sealer: Sealer, job: Job, failure: str | None) -> str | None:
+    seal = sealer.seal(failure, is_last=False).seal
     return str(seal.judgement) if job.policy.enforcing and seal.verdict not in (APPROVED, FAILED) else None
 
 
@@ -81,7 +81,7 @@ def _seal(guard: Guard, attempts: Attempts, sealer: Sealer) -> Outcome:
     delivery = Delivery(job.output, attempts.output.collected.stream()) if job.output else None
     with guard.lock:
         sealed = sealer.seal(attempts.failure, delivery)
-    notes = [*attempts.notes, run.remedy.removeprefix(". "), *sealed.notes]
+    notes = [*guard.notes, run.remedy.removeprefix(". "), *sealed.notes]
     error = next((client.error for client in guard.clients if client.error and "model-floor" not in client.error), None)
     if job.policy.enforcing and error and sealed.seal.verdict not in (APPROVED, FAILED):
         notes.insert(0, f"the client said: {error}")

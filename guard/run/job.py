@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from guard.core.client import Client
@@ -39,6 +39,7 @@ class Guard:
     supervisor: Supervisor = field(default_factory=Supervisor)
     lock: threading.Condition = field(default_factory=threading.Condition)
     clients: list[Client] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # for the user, at the end
     watched_policies: set[object] = field(default_factory=set)  # of installed hooks
     # The user's own value, if any, of each variable that a relay has set, by its name and the relay's value.
     replaced: dict[tuple[str, str], str | None] = field(default_factory=dict)
@@ -52,6 +53,13 @@ class Guard:
     def shim_folder(self) -> str:
         """It holds the `claude` by which a client joins the run."""
         return f"{self.folder}/{SHIM_FOLDER}"
+
+    @property
+    def objection(self) -> str | None:
+        return str(self.run.fault) if self.run.is_halted else None
+
+    def with_shim(self, environment: Mapping[str, str]) -> dict[str, str]:
+        return {**environment, "PATH": f"{self.shim_folder}:{environment.get('PATH', os.defpath)}"}
 
     def restored(self, environment: dict[str, str]) -> dict[str, str]:
         """Without what this run has put into it."""

@@ -1,6 +1,7 @@
 """One client in a run, with its witness and its hooks."""
 
 import os
+import time
 from contextlib import suppress
 
 from guard.base.errors import EvidenceError, GuardError
@@ -43,9 +44,11 @@ class Member:
         self.transcripts = Transcripts(self.client)
         self.wire = Wire(self.client, self.transcripts, guard.lock, guard.pause)
         self.relay = route and Relay(route, self.wire, guard.folder, self._timeouts(), guard.shim_folder)
+        self.variables = self.relay.variables if self.relay else {}
         self._guarded = Guarded(self.client, self.transcripts, guard.lock)
         self._dispatch = Dispatch()
         self._server = Server(new_socket(), self._answer)
+        self.environment = guard.with_shim(setup.environment) | self.variables | {RUN_VARIABLE: self._server.path}
         self._pid: str | None = None
         with guard.lock:
             guard.clients.append(self.client)
@@ -68,23 +71,14 @@ class Member:
             if reason:
                 guard.job.tell(f"the transcript is the witness, since {reason}")
         member = cls(guard, setup, route)
-        if (
-            route
-            and setup.own_settings
-            and member.overridden_variables(setup)
-            and (seen or probe(guard, setup)) is None
-        ):
+        if setup.own_settings and member.overridden_variables() and (seen or probe(guard, setup)) is None:
             member.close()
             raise EvidenceError("the client drops --settings for an invalid value, so it would go round the relay")
         return member
 
-    @property
-    def variables(self) -> dict[str, str]:
-        return dict(self.relay.variables) if self.relay else {}
-
-    def overridden_variables(self, setup: Setup) -> list[str]:
+    def overridden_variables(self) -> list[str]:
         """Those of the relay's that a settings file would outrank in the process's environment."""
-        in_files = variables_in(setup.saved)
+        in_files = variables_in(self.client.setup.saved)
         return [name for name in self.variables if name in in_files and name not in _CLIENTS_TIMEOUTS]
 
     def arm(self, command: Command) -> tuple[list[str], dict[str, str]]:
@@ -95,14 +89,21 @@ class Member:
             self._pid = None
             self.client.expect_start_hooks(command.prompt)
             self.client.switches.in_plan_mode = command.value("--permission-mode") == "plan"
-        return command.with_options({"--settings": settings}).words, self.environment | {
-            RUN_VARIABLE: self._server.path
-        }
+        return command.with_options({"--settings": settings}).words, self.environment
 
-    @property
-    def environment(self) -> dict[str, str]:
-        own = self.client.setup.environment
-        return {**own, **self.variables, "PATH": f"{self._guard.shim_folder}:{own.get('PATH', os.defpath)}"}
+    def await_answer(self, response_id: str | None) -> None:
+        """Until the witness has shown the response that a result delivers. Call under the lock."""
+        run, deadline = self._guard.run, time.monotonic() + self.transcripts.answer_deadline
+        while run.policy.enforcing and not run.fault:
+            self.transcripts.scan()
+            if not response_id or response_id in self.client.witnessed:
+                self.transcripts.judge_forked_answer()
+                return
+            if self.client.on_wire:
+                run.fail("relay", "the last response did not pass through the relay")
+            elif time.monotonic() > deadline:
+                run.fail("transcript", "the last response never reached the transcript")
+            self._guard.lock.wait(0.01)
 
     def look_in(self) -> None:
         """So that other runs soon learn when a command has ended."""
@@ -142,14 +143,22 @@ class Member:
             self._pid = self._pid or message.variables.get("CLAUDE_PID")
             if not options.last("run") and (reply := self._join_installed(options, message)):
                 return reply
-            if payload.event not in ALL_EVENTS:
+            # Some of a script's clients may run no hooks, so for all of them the relay does the gate's work.
+            if payload.event not in ALL_EVENTS or self.client.is_shared:
                 return Reply()
             return self._dispatch.answer(Hook(self._guarded, payload, options.project, message))
+
+    def _is_witness_of(self, hook_variables: dict[str, str]) -> bool:
+        """Not of a client that the agent started by its path, which has lost the relay's variables."""
+        if not self.client.is_shared:
+            return hook_variables.get("CLAUDE_PID") == self._pid
+        lost = {name for name, value in self.variables.items() if hook_variables.get(name) != value}
+        return lost <= {"CLAUDE_ENV_FILE"}  # the client gives some hooks another
 
     def _join_installed(self, options: Options, message: Message) -> Reply | None:
         """Installed hooks add their floor and artifacts to the run, which keeps the records. None if that is all."""
         run = self._guard.run
-        if message.variables.get("CLAUDE_PID") != self._pid:  # a client that the agent started by its path
+        if not self._is_witness_of(message.variables):
             return Reply(NOT_THIS_RUN)
         try:
             policy = options.policy()

@@ -5,8 +5,6 @@ import os
 import shlex
 import shutil
 import threading
-import time
-from collections.abc import Callable
 
 from guard.base.errors import EvidenceError, GuardError, describe, describe_for_record
 from guard.base.files import replace_file
@@ -32,19 +30,16 @@ class Members:
     def __init__(self, guard: Guard) -> None:
         self._guard = guard
         self.main: Member | None = None  # the client that the command names
-        self.notes: list[str] = []
+        self.wrapper_calls = 0  # in this attempt. Only the first starts the main client, as xargs may make many
         self.going: list[Member] = []
         self._joined: dict[str, Member] = {}
         self._server = Server(new_socket(), self._answer)
+        self.variables = {JOIN_VARIABLE: self._server.path}
         self._closed = threading.Event()
         os.makedirs(guard.shim_folder, 0o700)
         if shutil.which("claude"):
             self.shim("claude", "join", "claude")
         threading.Thread(target=self._look_in, daemon=True).start()
-
-    @property
-    def variables(self) -> dict[str, str]:
-        return {JOIN_VARIABLE: self._server.path}
 
     def shim(self, name: str, role: str, program: str) -> str:
         path, words = f"{self._guard.shim_folder}/{name}", shlex.join([self._server.path, role, program])
@@ -59,22 +54,6 @@ class Members:
         self.main, start = self._admit(command, environment, folder)
         return start
 
-    def objection(self, member: Member, response_id: str | None, wait: Callable[[float], object]) -> str | None:
-        """The verdict so far, once the witness has shown the response that a result delivers. Call under the lock."""
-        run, transcripts = self._guard.run, member.transcripts
-        deadline = time.monotonic() + transcripts.answer_deadline
-        while run.policy.enforcing and not run.fault:
-            transcripts.scan()
-            if not response_id or response_id in member.client.witnessed:
-                transcripts.judge_forked_answer()
-                break
-            if member.client.on_wire:
-                run.fail("relay", "the last response did not pass through the relay")
-            elif time.monotonic() > deadline:
-                run.fail("transcript", "the last response never reached the transcript")
-            wait(0.01)
-        return str(run.fault) if run.is_halted else None
-
     def end(self) -> None:
         """The command has ended. A client that it left running gets no further answer."""
         self._closed.set()
@@ -86,18 +65,16 @@ class Members:
                 self._ended(number, failed=True)
 
     def _admit(self, command: Command, environment: dict[str, str], folder: str) -> tuple[Member | None, Start | None]:
+        """No member if there is nothing to judge or no way to; no start if the client is refused."""
         guard, run = self._guard, self._guard.run
         environment = guard.restored(environment)
-        program = shutil.which(
-            os.path.join(folder, command.program) if "/" in command.program else command.program,
-            path=environment["PATH"],
-        )
-        command = Command(program or command.program, command.arguments)
+        program = os.path.join(folder, command.program) if "/" in command.program else command.program
+        command = Command(shutil.which(program, path=environment["PATH"]) or command.program, command.arguments)
         if command.starts_no_conversation:
             return None, (command.words, environment)
+        if run.is_halted:
+            return None, None
         try:
-            if run.is_halted:
-                return None, None
             member = Member.admit(guard, command, environment, folder)
             with guard.lock:
                 self.going.append(member)
@@ -106,14 +83,15 @@ class Members:
         except NoRecoveryError as error:
             with guard.lock:
                 run.add_finding(Judgement(BELOW_FLOOR, str(error)))
-            self.notes += filter(None, [error.detail])
+            guard.notes += filter(None, [error.detail])
         except EvidenceError as error:
             with guard.lock:
                 run.fail("run", str(error))
-        if not run.policy.enforcing:
-            with guard.lock:
-                run.files.spans.open_unjudged()
-        return None, None if run.policy.enforcing else (command.words, environment)
+        if run.policy.enforcing:
+            return None, None
+        with guard.lock:
+            run.files.spans.open_unjudged()
+        return None, (command.words, environment)
 
     def _armed(self, member: Member, command: Command) -> Start:
         words, environment = member.arm(Command(member.client.setup.command.program, command.arguments))
@@ -132,7 +110,7 @@ class Members:
         return command
 
     def _answer(self, message: Message) -> Reply:
-        """For the shim."""
+        """The shim asks to start a client, then for the verdict at each result and at the client's end."""
         message.allow(_JOINING_DEADLINE)
         run, (request, *words) = self._guard.run, message.words
         answer: dict[str, object] = {}
@@ -140,32 +118,34 @@ class Members:
             if request in ("main", "join"):
                 answer = self._join(request, Command.parse(words), message)
             with self._guard.lock:
-                if request == "result":
-                    self.objection(self._joined[words[0]], words[1], self._guard.lock.wait)
-                elif request == "ended":
+                if request == "result" and words[0] in self._joined:
+                    self._joined[words[0]].await_answer(words[1])
+                elif request == "ended" and words[0] in self._joined:
                     self._ended(words[0], failed=words[1] != "0")
         except (GuardError, OSError) as error:
             with self._guard.lock:
-                self.notes.append(describe(error))
+                self._guard.notes.append(describe(error))
                 run.fail("run", f"a client could not be guarded: {describe_for_record(error)}")
         status = RUN_EXIT[run.fault.verdict] if run.fault and run.is_halted else 0
-        return Reply(stdout=json.dumps(answer | {"objection": str(run.fault) if status else None, "status": status}))
+        return Reply(stdout=json.dumps(answer | {"objection": self._guard.objection, "status": status}))
 
     def _join(self, role: str, command: Command, message: Message) -> dict[str, object]:
-        if role == "main":  # `run` itself holds back its output
+        with self._guard.lock:
+            self.wrapper_calls += role == "main"
+            is_main = role == "main" and self.wrapper_calls == 1
+        if is_main:  # `run` itself holds back its output
             member, start = None, self.start_main(command, message.variables, message.folder)
         else:
             member, start = self._admit(command, message.variables, message.folder)
         if not start:
             return {}
         answer: dict[str, object] = {"words": start[0], "environment": start[1], "number": None}
-        if member:
-            number = os.urandom(8).hex()
-            with self._guard.lock:
-                self._joined[number] = member
-            enforcing, hides_hooks = self._guard.job.policy.enforcing, not member.client.setup.own_hooks
-            answer |= {"number": number, "enforcing": enforcing, "hides_hooks": hides_hooks}
-        return answer
+        if not member:
+            return answer
+        with self._guard.lock:
+            self._joined[number := os.urandom(8).hex()] = member
+        enforcing, hides_hooks = self._guard.job.policy.enforcing, not member.client.setup.own_hooks
+        return answer | {"number": number, "enforcing": enforcing, "hides_hooks": hides_hooks}
 
     def _ended(self, number: str, *, failed: bool) -> None:
         member = self._joined.pop(number)

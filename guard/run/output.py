@@ -51,6 +51,7 @@ class Output:
         self.to_file = to_file
         self.on_broken_pipe = on_broken_pipe
         self.write_error: OSError | None = None
+        self.has_answered = False  # a stream's latest prompt has its result, and that is no error
         self.collected = Spool(folder)
         self.withheld = Spool(folder)
 
@@ -129,8 +130,11 @@ class StreamOutput(Output):
         if message and self.hides_hooks and reports_start_hook(message):
             return
         self._last_response = answered_response(message or {}) or self._last_response
+        if message and (self._last_response or message.get("subtype") == "init"):
+            self.has_answered = False
         if message and is_result(message):
-            objection = self._objection(None if message.get("is_error") else self._last_response)
+            self.has_answered = not message.get("is_error")
+            objection = self._objection(self._last_response if self.has_answered else None)
             self._last_response = None
             if objection:
                 self.withheld.add(line)

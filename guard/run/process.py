@@ -6,6 +6,7 @@ import signal
 import subprocess
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 _PASSED_ON = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 _GRACE = 20.0  # seconds for the client to end after a signal, well within systemd's 90
@@ -17,10 +18,17 @@ def exit_status(status: int) -> int:
     return status if status >= 0 else 128 - status
 
 
+def has_terminal() -> bool:
+    with suppress(OSError), open("/dev/tty", "rb"):
+        return True
+    return False
+
+
 class Supervisor:
     """From its creation on, a signal stops the run in order rather than killing it, so that it is still sealed."""
 
     def __init__(self) -> None:
+        self.signals_group = False  # for a script, since a shell passes no signal on to its commands
         self.stopped_by: signal.Signals | None = None
         self._stopped_at = 0.0
         self._child: subprocess.Popen[bytes] | None = None
@@ -31,8 +39,7 @@ class Supervisor:
     def stop(self, cause: signal.Signals) -> None:
         if not self.stopped_by:
             self.stopped_by, self._stopped_at = cause, time.monotonic()
-        if self._child:
-            self._child.send_signal(cause)
+        self._signal(cause)
 
     def terminate(self) -> None:
         self.stop(signal.SIGTERM)
@@ -49,22 +56,28 @@ class Supervisor:
         if self.stopped_by:
             return -self.stopped_by
         stdin = None if feed is None else subprocess.PIPE
+        group = 0 if self.signals_group else None
         # Descriptors stay open for arguments like `--mcp-config <(...)`. Python's own are not inherited.
         with subprocess.Popen(
-            words, stdin=stdin, stdout=subprocess.PIPE, env=environment, bufsize=0, close_fds=False
+            words, stdin=stdin, stdout=subprocess.PIPE, env=environment, bufsize=0, close_fds=False, process_group=group
         ) as child:
             self._child = child
             try:
                 if self.stopped_by:
-                    child.send_signal(self.stopped_by)
+                    self._signal(self.stopped_by)
                 if child.stdin:
                     child.stdin.write(feed or b"")
                     child.stdin.close()
                 self._pass_output(child, receive)
             except BaseException:
-                child.terminate()
+                self._signal(signal.SIGTERM)
                 raise
         return child.returncode
+
+    def _signal(self, number: signal.Signals) -> None:
+        if self._child and self._child.returncode is None:
+            with suppress(ProcessLookupError):
+                (os.killpg if self.signals_group else os.kill)(self._child.pid, number)
 
     def _pass_output(self, child: subprocess.Popen[bytes], receive: Callable[[bytes], None]) -> None:
         assert child.stdout
@@ -80,4 +93,4 @@ class Supervisor:
             elif ended:
                 return
             if self.stopped_by and time.monotonic() > self._stopped_at + _GRACE:
-                child.kill()
+                self._signal(signal.SIGKILL)
