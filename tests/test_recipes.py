@@ -7,29 +7,58 @@ from pathlib import Path
 
 import pytest
 
-from guard.drill.scripted_api import Answer, tool
+from guard.drill.scripted_api import Answer, text, tool
+from tests.jobs.scripting import with_commands
 from tests.support.job import in_turn
-from tests.support.records import FLOOR, GUARD, WEAK
+from tests.support.records import FLOOR, WEAK
 
 ROOT = Path(__file__).parent.parent
 
 
 @pytest.fixture
-def follow(job):
-    (job.root / "bin").mkdir()
-    (job.root / "bin/claude").symlink_to(job.client)
-    job.env["PATH"] = f"{job.root}/bin:{Path(GUARD).parent}:/usr/bin:/bin"
+def job(newest_job):
+    return with_commands(newest_job)
 
-    def follow(heading, page="docs/recipes.md"):
+
+@pytest.fixture
+def follow(job):
+    def follow(heading, page="docs/recipes.md", blocks=slice(None)):
         section = (ROOT / page).read_text().split(f"\n## {heading}\n")[1].split("\n## ")[0]
-        return job.call(["sh", "-ec", "".join(re.findall(r"```sh\n(.*?)```", section, re.DOTALL))])
+        return job.call(["sh", "-ec", "".join(re.findall(r"```sh\n(.*?)```", section, re.DOTALL)[blocks])])
 
     return follow
 
 
 def test_the_readme(job, follow):
     done = follow("Guard a job", "README.md")
-    assert (done.returncode, "0 of 1 session" in done.stdout) == (0, True), done.stderr
+    assert (done.returncode, job.verify(), job.verdicts()) == (0, 0, ["approved"]), done.stderr
+
+
+def test_a_script(job, follow):
+    job.script = in_turn(job.writing(), Answer([text("done")]), Answer([text("a weak review")], WEAK))
+    assert (follow("A script").returncode, (job.work / "site").exists()) == (3, False)
+    job.script = in_turn(job.writing(), Answer([text("done")]), Answer([text("a review")]))
+    done = follow("A script")
+    assert (done.returncode, (job.work / "site/review.md").read_text()) == (0, "a review\n"), done.stderr
+
+
+def test_an_sdk_program(job, follow):
+    done = follow("An Agent SDK program")
+    assert (done.returncode, done.stdout.startswith("done\ndone\n"), len(job.journal("start"))) == (0, True, 2)
+    job.script = job.swapped
+    for block in (slice(1), slice(1, 2)):
+        done = follow("An Agent SDK program", blocks=block)
+        assert (done.returncode != 0, "done" in done.stdout, job.verdicts()[-1]) == (True, False, "below_floor")
+    assert (len(job.journal("start")), job.author()) == (4, FLOOR)
+
+
+def test_an_effort_floor(job, follow):
+    assert follow("An effort floor").returncode == 0
+    assert [each["effort"] for each in job.sidecar("seal")[0]["responses"]] == ["high"]
+    job.put(".claude/skills/quick/SKILL.md", "---\nname: quick\ndescription: d\neffort: low\n---\nhurry\n")
+    job.put("../home/.claude/settings.json", {"permissions": {"allow": ["Skill"]}})
+    job.script = in_turn(Answer([tool("Skill", skill="quick")]))
+    assert follow("An effort floor").returncode == 3
 
 
 def test_mcp(job, follow):
@@ -43,27 +72,17 @@ def test_mcp(job, follow):
     assert (call["tool"], call["model"], (job.work / "filed").read_text()) == ("mcp__cms__file_draft", FLOOR, "good")
 
 
-def test_a_pull_request(job, follow):
-    job.put("../bin/gh", "#!/bin/sh\ncat >../body.md\n").chmod(0o755)
-    job.put("../home/.gitconfig", "[user]\nname = t\nemail = t@example.com\n")
-    job.call(["sh", "-c", "git init -q . && git init -q --bare ../origin && git remote add origin ../origin"])
-    job.script = job.refusing(FLOOR)
-    assert (follow("A pull request").returncode, job.call(["git", "ls-remote"]).stdout) == (3, "")
-    job.script = job.write_draft
-    assert follow("A pull request").returncode == 0
-    assert "refs/heads/draft-" in job.call(["git", "ls-remote"]).stdout
-    assert "approved" in (job.root / "body.md").read_text()
-
-
 def test_observe_mode(job, follow):
     job.script = job.swapped
     done = follow("A first week in observe mode")
-    assert (job.author(), done.stdout.startswith("done\n"), "1 of 1 session" in done.stdout) == (WEAK, True, True)
+    assert (job.author(), done.stdout.startswith("done\n"), "below_floor" in done.stdout) == (WEAK, True, True)
 
 
 def test_a_gateway(job, follow):
     assert (follow("A gateway or Bedrock").returncode, job.author()) == (0, "writer-large")
     assert [each["model"] for each in job.sidecar("seal")[0]["responses"]] == [FLOOR]
+    job.script = in_turn(Answer([text("an echo")], headers={"x-litellm-model-name": f"anthropic/{WEAK}"}))
+    assert follow("A gateway or Bedrock").returncode == 3
 
 
 def test_a_cheaper_subagent(job, follow):
@@ -75,12 +94,3 @@ def test_a_cheaper_subagent(job, follow):
     assert (done.returncode, job.author(), "in link-check" in done.stdout) == (0, FLOOR, True), done.stderr
     assert (len(job.journal("denial")), job.switches()) == (1, [])
     assert not (job.work / "fixed.md").exists()
-
-
-def test_the_agent_sdk(job, follow):
-    """The SDK starts the client that it ships, so each version's own package goes first on the path."""
-    job.env["PYTHONPATH"] = str(Path(job.client).parents[2])
-    assert (follow("The Python Agent SDK").returncode, job.author()) == (0, FLOOR)
-    assert job.sidecar("seal")[0]["client_version"] in job.call([job.client, "--version"]).stdout
-    job.script = job.swapped
-    assert (follow("The Python Agent SDK").returncode, job.author()) == (4, None)
