@@ -1,16 +1,18 @@
-# Copy to .github/workflows/ in the pipeline's repository.
+# Copy to .github/workflows/. For OWNER/model-floor@COMMIT, give this project's repository and a commit of it.
 name: blog
 
 on:
   schedule:
     - cron: "0 6 * * *"
   workflow_dispatch:
+  pull_request:
 
 permissions:
   contents: read
 
 jobs:
   draft:
+    if: github.event_name != 'pull_request'
     runs-on: ubuntu-latest
     env:
       MODEL_FLOOR_EXPECT_EVERY: 26h
@@ -18,33 +20,42 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
-      - uses: actions/setup-python@v6
+      - uses: OWNER/model-floor@COMMIT
+        id: floor
         with:
-          python-version: "3.11"
-      - name: Install
-        env:
-          # This project's repository and a commit of it: git+https://HOST/OWNER/model-floor@COMMIT
-          SOURCE: ${{ vars.MODEL_FLOOR_SOURCE }}
-        run: |
-          pip install "model-floor-guard[client] @ ${SOURCE:?Set the repository variable MODEL_FLOOR_SOURCE}"
-          python -c 'import claude_agent_sdk; print(claude_agent_sdk.__path__[0] + "/_bundled")' >>"$GITHUB_PATH"
-      - name: Run
+          floor: claude-opus-5
+          pipeline: blog
+          artifacts: drafts/*.md
+      - uses: anthropics/claude-code-action@v1
         timeout-minutes: 120
-        env:
-          ANTHROPIC_API_KEY: ${{ secrets.ANTHROPIC_API_KEY }}
-        run: >-
-          model-floor run --state-dir "$RUNNER_TEMP/model-floor"
-          --pipeline blog --floor claude-opus-5 --artifact 'drafts/*.md' --
-          claude -p "Write today's post in drafts/." --model claude-opus-5 --permission-mode acceptEdits
-      # Above all when the run was not approved.
-      - name: Push metrics
+        with:
+          path_to_claude_code_executable: ${{ steps.floor.outputs.executable }}
+          anthropic_api_key: ${{ secrets.ANTHROPIC_API_KEY }}
+          github_token: ${{ github.token }}
+          prompt: Write today's post in drafts/.
+          claude_args: --model claude-opus-5 --permission-mode acceptEdits
+      # Above all when the run was not approved, or timed out.
+      - uses: OWNER/model-floor@COMMIT
         if: always()
-        env:
-          PUSHGATEWAY_URL: ${{ secrets.PUSHGATEWAY_URL }}
-        run: >-
-          model-floor exporter --state-dir "$RUNNER_TEMP/model-floor" --cache-dir "$RUNNER_TEMP/model-floor-cache"
-          --once --push "$PUSHGATEWAY_URL"
+        with:
+          command: report
+          pushgateway: ${{ secrets.PUSHGATEWAY_URL }}
       - uses: actions/upload-artifact@v4
         with:
           name: drafts
           path: drafts/
+
+  # For a repository whose jobs record their lines with `git = true`.
+  review:
+    if: github.event_name == 'pull_request'
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          fetch-depth: 0
+          persist-credentials: false
+      - uses: OWNER/model-floor@COMMIT
+        with:
+          command: review
+          floor: claude-opus-5
+          allow-unrecorded: true
