@@ -43,7 +43,7 @@ class Calls:
         """In observe mode, which does not wait for the transcript. Until that names the maker, it counts as weak."""
         if span := self._begin(use, None):
             span.weak = True
-            self._run().files.spans.note(span)
+            self._run().spans.note(span)
             self._unjudged[agent_id, use.id] = span
 
     def end_turn(self, conversation: Conversation, *, results_follow: bool) -> None:
@@ -102,7 +102,7 @@ class Calls:
         run, maker, conversation = self._run(), call.maker, call.conversation
         if span:
             span.maker, span.weak = maker, bool(run.refusal_of_call(use.tool, maker))
-            run.files.spans.note(span)
+            run.spans.note(span)
         file = span.target.removeprefix(run.folder + "/") if span and span.target else None
         digest, model = digest_value(use.arguments), run.policy.recorded(maker.model)
         run.log.journal.write(

@@ -55,12 +55,9 @@ class Client:
     def begin_prompt(self, prompt: str) -> None:
         self.prompted_after = self.main_responses
         self._spawns.pop(None, None)
-        self.expect_start_hooks(prompt)
-
-    def expect_start_hooks(self, prompt: str) -> None:
         self.own_hooks.prompted(prompt)
 
-    def descend(self, subagent: Conversation, call_id: str | None) -> None:
+    def note_origin(self, subagent: Conversation, call_id: str | None) -> None:
         """Note which response of the main conversation started it."""
         subagent.origin = subagent.origin or self._spawns.get(call_id) or self._spawns.get(None)
 

@@ -184,7 +184,7 @@ class Transcripts:
         if conversation.agent_id and not (conversation.agent_type and conversation.origin) and not client.on_wire:
             agent_type, call_id = subagent_facts(path)
             conversation.agent_type, conversation.started_by_call = conversation.agent_type or agent_type, bool(call_id)
-            client.descend(conversation, call_id)
+            client.note_origin(conversation, call_id)
         if progress.tail.was_rewritten(path):
             self._take_back(conversation, path, final)
         for line in progress.tail.new_lines(

@@ -70,7 +70,7 @@ class Wire:
         if not request.agent_id:
             return client.conversation(session)
         subagent = client.conversation(session, request.agent_id)
-        client.descend(subagent, None)
+        client.note_origin(subagent, None)
         if client.gate_runs:  # or nothing would hold a cheaper agent to reading
             named = client.started_agents.get(request.agent_id)
             subagent.agent_type = named or subagent.agent_type or request.agent_type

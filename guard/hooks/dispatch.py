@@ -74,7 +74,7 @@ class Dispatch:
             return report.reply
         finally:
             report.was_cancelled = report.reply is None
-            hook.guarded.lock.notify_all()
+            hook.hooked.lock.notify_all()
 
 
 def _handle(hook: Hook) -> Reply:

@@ -92,5 +92,5 @@ class Gate:
     def _halt(self) -> Reply:
         reason = self.run.fault and self.run.fault.reason
         self._refuse(str(reason))
-        self.hook.guarded.seal_run()
+        self.hook.hooked.seal_run()
         return Reply.halt(f"halted: {reason}{self.run.remedy}")

@@ -11,7 +11,7 @@ from guard.hooks.server import CancelledError, Message
 
 
 @dataclass
-class Guarded:
+class HookedClient:
     """A client under `run`, which begins and seals the one run itself. Installed hooks override the last three."""
 
     client: Client
@@ -34,25 +34,25 @@ class Guarded:
 class Hook:
     """One call of a hook. The guard's lock is held, except in `wait`."""
 
-    guarded: Guarded
+    hooked: HookedClient
     payload: Payload
     project: str
     message: Message
 
     @property
     def client(self) -> Client:
-        return self.guarded.client
+        return self.hooked.client
 
     @property
     def run(self) -> Run:
-        return self.guarded.client.run
+        return self.hooked.client.run
 
     @property
     def transcripts(self) -> Transcripts:
-        return self.guarded.transcripts
+        return self.hooked.transcripts
 
     def wait(self, seconds: float) -> None:
-        self.guarded.lock.wait(seconds)
+        self.hooked.lock.wait(seconds)
         if self.message.is_cancelled:
             raise CancelledError
 
@@ -66,11 +66,11 @@ class Hook:
         else:
             self.transcripts.follow_from_prompt(payload.session, path, payload.prompt_id)
         if not payload.agent_id:
-            self.guarded.main_agent = payload.agent_type or self.guarded.main_agent
+            self.hooked.main_agent = payload.agent_type or self.hooked.main_agent
 
     def enter_run(self) -> None:
         self.follow()
-        self.guarded.begin_run()
+        self.hooked.begin_run()
         if self.payload.folder:
             self.run.files.visit(self.payload.folder)
 
@@ -80,5 +80,5 @@ class Hook:
         payload = self.payload
         if not payload.agent_id or payload.agent_id.startswith("hook-agent-"):
             return bool(payload.agent_id)
-        is_untyped = payload.agent_type in (None, self.guarded.main_agent)
+        is_untyped = payload.agent_type in (None, self.hooked.main_agent)
         return is_untyped and not self.transcripts.knows_subagent(payload.session, payload.agent_id)

@@ -13,13 +13,13 @@ from guard.core.run import Run
 from guard.core.seal import Sealer
 from guard.core.transcripts import Transcripts, hidden_models
 from guard.hooks.dispatch import Dispatch
-from guard.hooks.hook import Guarded
+from guard.hooks.hook import HookedClient
 from guard.hooks.options import Options
 from guard.policy.rules import Policy
 from guard.records.notify import notify
 
 
-class InstalledSession(Guarded):
+class InstalledSession(HookedClient):
     def __init__(
         self, options: Options, variables: Mapping[str, str], session: str, lock: threading.Condition, *, cleared: bool
     ) -> None:

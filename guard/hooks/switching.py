@@ -48,5 +48,5 @@ def _enter(hook: Hook) -> Switch:
     """With installed hooks, a switch that was asked for between two prompts belongs to the second."""
     switch = hook.payload.switch()
     if switch.source != "auto" and (hook.client.turn_ended or hook.run.is_halted):
-        hook.guarded.end_run()
+        hook.hooked.end_run()
     return switch

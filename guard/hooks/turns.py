@@ -25,7 +25,7 @@ def on_prompt(hook: Hook) -> Reply:
     payload, client, halts = hook.payload, hook.client, hook.transcripts.halts
     is_new = not payload.is_notification and (not payload.prompt_id or payload.prompt_id != halts.prompt_id)
     if is_new:
-        hook.guarded.end_run()
+        hook.hooked.end_run()
     hook.enter_run()
     hook.transcripts.scan()
     if is_new:
@@ -36,10 +36,10 @@ def on_prompt(hook: Hook) -> Reply:
     if not client.on_wire:
         for name in disarming_variables(hook.message.variables):
             hook.run.fail("hook", f"{name} {DISARMING_VARIABLES[name]}. Unset it")
-    if (fault := hook.run.fault) and hook.run.is_halted and (is_new or not hook.guarded.is_installed):
+    if (fault := hook.run.fault) and hook.run.is_halted and (is_new or not hook.hooked.is_installed):
         if is_new:
             hook.run.log.write(Denial(hook=payload.event, reason=fault.reason))
-        hook.guarded.seal_run()
+        hook.hooked.seal_run()
         return Reply.refuse(f"halted: {fault.reason}", status=0)
     hook.transcripts.sessions[payload.session].was_prompted = True
     return Reply()
@@ -57,7 +57,7 @@ def on_call_done(hook: Hook) -> Reply:
     if target := hook.run.files.target(target_of(use.tool, use.arguments)):
         hook.run.files.tool_returned(target)
     if hook.run.fault and hook.run.is_halted:
-        hook.guarded.seal_run()
+        hook.hooked.seal_run()
         return Reply.end_turn(f"halted: {hook.run.fault.reason}")
     return Reply()
 
@@ -70,7 +70,7 @@ def on_compaction(hook: Hook) -> Reply:
     hook.follow()
     hook.transcripts.scan()
     path = hook.transcripts.paths.get(hook.client.conversation(hook.payload.session))
-    if (hook.run.fault and not hook.guarded.is_installed) or (path and hook.transcripts.halts.pending(branch(path))):
+    if (hook.run.fault and not hook.hooked.is_installed) or (path and hook.transcripts.halts.pending(branch(path))):
         return Reply.refuse("a halted conversation is not compacted. Rewind it, or start a new one", status=0)
     return Reply()
 
@@ -92,7 +92,7 @@ def on_stop(hook: Hook) -> Reply:
             transcripts.require_answers()
     if not payload.agent_id:
         _end_turn(hook)
-    return Reply.tell_user(str(hook.run.fault)) if hook.run.is_halted and hook.guarded.is_installed else Reply()
+    return Reply.tell_user(str(hook.run.fault)) if hook.run.is_halted and hook.hooked.is_installed else Reply()
 
 
 def _await_answer(hook: Hook, patience: float) -> bool:
@@ -127,4 +127,4 @@ def _end_turn(hook: Hook) -> None:
     client.turn_ended = hook.payload.event != "StopFailure"
     is_still_to_come = hook.payload.has_background_tasks and not all(map(os.path.exists, literals))
     if hook.run.fault or not (hook.transcripts.awaits_an_answer or is_still_to_come):
-        hook.guarded.seal_run(None if client.turn_ended else "the client failed")
+        hook.hooked.seal_run(None if client.turn_ended else "the client failed")

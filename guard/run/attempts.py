@@ -11,7 +11,7 @@ from guard.hooks.options import NOTIFY_VARIABLE
 from guard.relay.route import NoRouteError
 from guard.run.job import Guard
 from guard.run.member import Member
-from guard.run.members import Members, Start
+from guard.run.members import Invocation, Members
 from guard.run.output import Output, StreamOutput
 from guard.run.process import has_terminal
 from guard.run.recovery import NoRecoveryError, Retry, plan_retry
@@ -32,8 +32,12 @@ class Attempts:
         self.status: int | None = None  # the command's, once it has run
 
     @property
+    def is_script(self) -> bool:
+        return self._command is None
+
+    @property
     def failure(self) -> str | None:
-        who = "client" if self._command else "script"
+        who = "script" if self.is_script else "client"
         if stopped_by := self._guard.supervisor.stopped_by:
             # The SDKs end the client with a signal once they have what they wanted.
             return None if self._guard.job.has_host and self.output.has_answered else f"stopped by {stopped_by.name}"
@@ -81,8 +85,8 @@ class Attempts:
             if run.policy.enforcing:
                 return
         with guard.lock:
-            span = run.files.spans.open()
-            run.files.spans.note(span)
+            span = run.spans.open()
+            run.spans.note(span)
         # A terminal signals all of its own group, and would stop any other that read from it.
         guard.supervisor.signals_group = not has_terminal()
         environment = member.environment if member else guard.with_shim(self._environment)
@@ -91,7 +95,7 @@ class Attempts:
             if member:
                 member.client_ended(failed=bool(self.failure))
             if run.fault and not run.policy.enforcing:
-                run.files.spans.taint_commands()
+                run.spans.taint_commands()
 
     def _witness_for_script(self, members: Members) -> Member | None:
         """For the clients that it starts by their path, or from an SDK."""
@@ -113,7 +117,7 @@ class Attempts:
         return member
 
     def _attempt(self, members: Members, command: Command, feed: bytes | None = None) -> None:
-        start: Start | None
+        start: Invocation | None
         if wrapper := self._guard.job.words[: self._position]:
             # The wrapper may set variables or change folder, so the client is armed only once it is called.
             members.wrapper_calls = 0

@@ -34,7 +34,7 @@ class Outcome:
 def run_guarded(job: Job) -> Outcome:
     if not shutil.which(job.words[0]):
         raise UsageError(f"{job.words[0]} is not a program that can be run. Is it on PATH?")
-    output = [os.path.split(job.output)] if job.output else []
+    output = [(job.output, "")] if job.output else []  # whole, so that a name like `[slug].md` is no pattern
     guard = Guard(job, Run(replace(job.policy, artifacts=[*job.policy.artifacts, *output]), job.state, os.getcwd()))
     sealer = Sealer(guard.run, guard.clients)
     attempts = Attempts(guard, partial(_seal_so_far, sealer, job))
@@ -78,7 +78,7 @@ def _seal_so_far(sealer: Sealer, job: Job, failure: str | None) -> str | None:
 
 def _seal(guard: Guard, attempts: Attempts, sealer: Sealer) -> Outcome:
     job, run = guard.job, guard.run
-    delivery = Delivery(job.output, attempts.output.collected.stream()) if job.output else None
+    delivery = Delivery(job.output, attempts.output.collected.stream(), attempts.is_script) if job.output else None
     with guard.lock:
         sealed = sealer.seal(attempts.failure, delivery)
     notes = [*guard.notes, run.remedy.removeprefix(". "), *sealed.notes]

@@ -2,12 +2,11 @@
 
 import os
 import time
-from contextlib import suppress
 
 from guard.base.errors import EvidenceError, GuardError
 from guard.base.files import reading
 from guard.client.command import Command
-from guard.client.payloads import GATE_FAILED, Payload, Reply
+from guard.client.payloads import GATE_FAILED, Reply
 from guard.client.program import version_of
 from guard.client.settings import variables_in
 from guard.client.setup import Setup
@@ -15,10 +14,10 @@ from guard.core.client import Client
 from guard.core.transcripts import Transcripts
 from guard.core.wire import Wire
 from guard.hooks.boundary import NOT_THIS_RUN, RUN_VARIABLE
-from guard.hooks.dispatch import Dispatch
+from guard.hooks.dispatch import Dispatch, payload_of
 from guard.hooks.events import ALL_EVENTS, GATE
 from guard.hooks.failure import failed_outside_a_run, failure_reply
-from guard.hooks.hook import Guarded, Hook
+from guard.hooks.hook import Hook, HookedClient
 from guard.hooks.options import Options
 from guard.hooks.server import Message, Server
 from guard.judge.verdict import UNVERIFIED, Judgement
@@ -45,7 +44,7 @@ class Member:
         self.wire = Wire(self.client, self.transcripts, guard.lock, guard.pause)
         self.relay = route and Relay(route, self.wire, guard.folder, self._timeouts(), guard.shim_folder)
         self.variables = self.relay.variables if self.relay else {}
-        self._guarded = Guarded(self.client, self.transcripts, guard.lock)
+        self._hooked = HookedClient(self.client, self.transcripts, guard.lock)
         self._dispatch = Dispatch()
         self._server = Server(new_socket(), self._answer)
         self.environment = guard.with_shim(setup.environment) | self.variables | {RUN_VARIABLE: self._server.path}
@@ -87,7 +86,7 @@ class Member:
         settings = armed_settings(guard, setup, self._server.path, self.variables if self.relay else None)
         with guard.lock:
             self._pid = None
-            self.client.expect_start_hooks(command.prompt)
+            self.client.own_hooks.prompted(command.prompt)
             self.client.switches.in_plan_mode = command.value("--permission-mode") == "plan"
         return command.with_options({"--settings": settings}).words, self.environment
 
@@ -104,11 +103,6 @@ class Member:
             elif time.monotonic() > deadline:
                 run.fail("transcript", "the last response never reached the transcript")
             self._guard.lock.wait(0.01)
-
-    def look_in(self) -> None:
-        """So that other runs soon learn when a command has ended."""
-        with suppress(OSError, EvidenceError):  # the last scan meets the same error
-            self.transcripts.scan(in_passing=True)
 
     def client_ended(self, *, failed: bool) -> None:
         run = self._guard.run
@@ -134,7 +128,7 @@ class Member:
 
     def _answer(self, message: Message) -> Reply:
         try:
-            payload, options = Payload.parse(message.payload), Options(message.words, message.variables, message.folder)
+            payload, options = payload_of(message), Options(message.words, message.variables, message.folder)
         except GuardError as error:
             with self._guard.lock:
                 self._guard.run.fail("gate", f"{GATE_FAILED}: a hook's payload can't be read")
@@ -146,7 +140,7 @@ class Member:
             # Some of a script's clients may run no hooks, so for all of them the relay does the gate's work.
             if payload.event not in ALL_EVENTS or self.client.is_shared:
                 return Reply()
-            return self._dispatch.answer(Hook(self._guarded, payload, options.project, message))
+            return self._dispatch.answer(Hook(self._hooked, payload, options.project, message))
 
     def _is_witness_of(self, hook_variables: dict[str, str]) -> bool:
         """Not of a client that the agent started by its path, which has lost the relay's variables."""

@@ -22,7 +22,7 @@ from guard.run.member import Member
 from guard.run.recovery import NoRecoveryError, rewind_if_halted
 from guard.run.shim import JOIN_VARIABLE
 
-Start = tuple[list[str], dict[str, str]]  # a client's words and environment
+Invocation = tuple[list[str], dict[str, str]]  # a client's words and environment
 _JOINING_DEADLINE = 400
 
 
@@ -39,7 +39,7 @@ class Members:
         os.makedirs(guard.shim_folder, 0o700)
         if shutil.which("claude"):
             self.shim("claude", "join", "claude")
-        threading.Thread(target=self._look_in, daemon=True).start()
+        threading.Thread(target=self._keep_up, daemon=True).start()
 
     def shim(self, name: str, role: str, program: str) -> str:
         path, words = f"{self._guard.shim_folder}/{name}", shlex.join([self._server.path, role, program])
@@ -47,7 +47,7 @@ class Members:
         replace_file(path, os.fsencode(f'#!/bin/sh\nexec {launcher} {words} "$@"\n'), mode=0o700)
         return path
 
-    def start_main(self, command: Command, environment: dict[str, str], folder: str) -> Start | None:
+    def start_main(self, command: Command, environment: dict[str, str], folder: str) -> Invocation | None:
         """None if the client is not to start. A retry keeps the witness and the hooks of the first attempt."""
         if self.main:
             return self._armed(self.main, command)
@@ -64,7 +64,9 @@ class Members:
             for number in list(self._joined):
                 self._ended(number, failed=True)
 
-    def _admit(self, command: Command, environment: dict[str, str], folder: str) -> tuple[Member | None, Start | None]:
+    def _admit(
+        self, command: Command, environment: dict[str, str], folder: str
+    ) -> tuple[Member | None, Invocation | None]:
         """No member if there is nothing to judge or no way to; no start if the client is refused."""
         guard, run = self._guard, self._guard.run
         environment = guard.restored(environment)
@@ -90,10 +92,10 @@ class Members:
         if run.policy.enforcing:
             return None, None
         with guard.lock:
-            run.files.spans.open_unjudged()
+            run.spans.open_unjudged()
         return None, (command.words, environment)
 
-    def _armed(self, member: Member, command: Command) -> Start:
+    def _armed(self, member: Member, command: Command) -> Invocation:
         words, environment = member.arm(Command(member.client.setup.command.program, command.arguments))
         return words, environment | self.variables
 
@@ -152,12 +154,12 @@ class Members:
         member.client_ended(failed=failed)
         member.client.end()
         if self._guard.run.fault and not self._guard.job.policy.enforcing:
-            self._guard.run.files.spans.taint_commands()  # whichever started this client got its unjudged answer
+            self._guard.run.spans.taint_commands()  # whichever started this client got its unjudged answer
         self.going.remove(member)
         threading.Thread(target=member.close, daemon=True).start()
 
-    def _look_in(self) -> None:
+    def _keep_up(self) -> None:
         while not self._closed.wait(TICK):
             with self._guard.lock:
-                for member in self.going if self._guard.run.files.spans.any_open() else ():
-                    member.look_in()
+                for member in self.going:
+                    member.transcripts.catch_up()

@@ -103,3 +103,19 @@ def test_weak_text_that_is_copied_and_edited_in_one_response_stays_weak_without_
     job.script = in_turn(Answer([block for step in steps for block in step.blocks]))
     assert (job.run(*WITH_SHELL, "--bare").returncode, job.verify()) == (3, 3)
     assert job.draft.read_text().endswith("\n")
+
+
+def test_a_script_does_not_launder_weak_text_through_its_output(job):
+    job.script = in_turn(job.writing("weak.md", WEAK))
+    job.run(*WITH_SHELL, policy=("--floor", FLOOR, "--artifact", "weak.md", "--mode", "observe"))
+
+    def printing(command):
+        script = f"{job.client} -p hi --model {FLOOR} >/dev/null; {command}"
+        return job.guard("run", "--floor", FLOOR, "--output", "[slug].md", "--", "sh", "-c", script).returncode
+
+    assert (printing("cat weak.md"), (job.work / "[slug].md").exists()) == (3, False)
+    assert (printing("date"), job.verify("[slug].md"), job.sidecar("seal", "[slug].md")[-1]["by_command"]) == (
+        0,
+        0,
+        True,
+    )
