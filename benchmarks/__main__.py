@@ -19,6 +19,6 @@ if unknown := set(sys.argv[1:]) - set(PARTS):
 compileall.compile_dir(Path(guard.__file__).parent, quiet=1)  # as pip does when it installs
 print("| What | model-floor | Peer | Ratio |\n|---|---|---|---|")
 for name in sys.argv[1:] or PARTS:
-    with tempfile.TemporaryDirectory() as root:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as root:
         for row in PARTS[name](Path(root)):
             print(row, flush=True)

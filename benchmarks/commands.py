@@ -10,6 +10,7 @@ from benchmarks.scrape import fill
 from benchmarks.timing import Row, medians, timed
 from guard.base.clock import timestamp
 from guard.base.codec import digest
+from guard.drill.scripted_api import tool
 from guard.records.sidecar import SUFFIX
 from guard.records.state import StateDir
 from guard.records.types import FileSeal, Served, Start
@@ -20,10 +21,12 @@ from tests.support.session import Session
 def measure(root: Path) -> Iterator[Row]:
     session = Session(root)
     session.configure(artifacts=["*.bin"])
-    session.begin().act(name="log", kind="Bash")
+    session.begin().respond(FLOOR, build := tool("Bash", command="make"))
+    session.gate(build)
     names = [f"{number}.bin" for number in range(1000)]
     for name in names:
         (session.work / name).write_bytes(os.urandom(1_000_000))
+    session.result(build)
     session.stop()
 
     def median(*commands: list[str]) -> list[float]:
