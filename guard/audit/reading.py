@@ -1,5 +1,6 @@
 """Finding sessions on disk, and reading them in several processes."""
 
+import contextlib
 import os
 from collections.abc import Iterator, Sequence
 from datetime import datetime
@@ -25,8 +26,10 @@ def find_sessions(roots: Sequence[str], since: datetime | None) -> list[SessionF
         by_main.setdefault(parent + ".jsonl" if inside else path, []).append(path)
     found = []
     for main, paths in by_main.items():
-        facts = [os.stat(path) for path in paths if os.path.isfile(path)]
-        if not since or len(facts) < len(paths) or any(each.st_mtime >= since.timestamp() for each in facts):
+        facts = []
+        with contextlib.suppress(OSError):
+            facts = [os.stat(path) for path in paths]
+        if not since or not facts or any(each.st_mtime >= since.timestamp() for each in facts):
             found.append(SessionFiles(main, paths, sum(each.st_size for each in facts)))
     return found
 

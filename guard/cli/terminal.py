@@ -24,7 +24,8 @@ def tell(message: str) -> None:
 
 
 def print_json(value: object) -> None:
-    click.echo(json.dumps(value, indent=2))
+    """Indented only for a person, as indenting takes several times as long."""
+    click.echo(json.dumps(value, indent=2 if os.isatty(1) else None))
 
 
 def verdict_mark(verdict: str) -> str:
