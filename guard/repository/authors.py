@@ -14,6 +14,7 @@ from guard.repository.lines import LARGEST_TEXT, line_hash
 
 _CONTESTED = "a run that overlapped this one may have changed the file"
 _SHARED = "something else changed the file during this run"
+_ALSO_ELSEWHERE = "another branch has the same change"
 
 
 class Author(NamedTuple):
@@ -31,6 +32,11 @@ def author_of(cause: Cause) -> Author:
         return Author(weak[-1], not weak[-1].target, _SHARED) if weak else NOBODY
     span = cause.spans[-1]
     return Author(span, not span.target, _CONTESTED if cause.by == "either run" or cause.weak_rival else None)
+
+
+def author_of_brought(by_time: Author) -> Author:
+    """Of a line that another branch has too."""
+    return by_time._replace(doubt=_ALSO_ELSEWHERE) if by_time.span and by_time.span.weak else NOBODY
 
 
 @dataclass

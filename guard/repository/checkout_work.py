@@ -6,7 +6,7 @@ A line keeps the author that it had when it was first seen. What was there at th
 import os
 import time
 
-from guard.repository.authors import NOBODY, Author, Authors
+from guard.repository.authors import NOBODY, Author, Authors, author_of_brought
 from guard.repository.claims import assign
 from guard.repository.commits import Commits
 from guard.repository.lines import Line
@@ -58,6 +58,5 @@ class CheckoutWork:
         brought = self.commits.brought([line for line in lines if by_path[line.path].by_command], own_commits)
         for line in lines:
             brought[line.path, line.key] -= 1
-            self._claims.append(
-                (line.own_path, line.key, by_path[line.path] if brought[line.path, line.key] < 0 else NOBODY)
-            )
+            author = by_path[line.path] if brought[line.path, line.key] < 0 else author_of_brought(by_path[line.path])
+            self._claims.append((line.own_path, line.key, author))

@@ -16,6 +16,8 @@ _MOVES = 10_000
 _OWN = re.compile(r"(commit|commit \(amend\)|commit \(initial\)|revert):")
 _SETTLES_CONFLICT = re.compile(r"commit \((merge|cherry-pick)\):|[^:]*\(continue\):")
 _ONLY_VISITS = re.compile(r"(checkout|reset):|.*: Fast-forward$|[^:]*\(start\):|$", re.IGNORECASE)
+_TIP = re.compile(r"^\w+$", re.MULTILINE)
+_LEFT_BLOB = re.compile(r"^:\d+ \d+ \w+ (\w+) [^D]", re.MULTILINE)
 
 
 class Move(NamedTuple):
@@ -30,6 +32,8 @@ class Commits:
         self._top, self._old_tips = top, old_tips
         self._diff = cache(partial(changed_lines, top))
         self._last_before = None if is_new else next(iter(self._reflog(1)), None)
+        if not self._last_before:
+            self._require_reflog()
         self.base: str | None = None
         with suppress(GitError):  # nothing is committed yet
             self.base = git_line(top, "rev-parse", "--verify", "HEAD")
@@ -60,30 +64,40 @@ class Commits:
         return {move.commit for move in self.moves if not _ONLY_VISITS.match(move.action)}
 
     def brought(self, lines: list[Line], own_commits: set[str]) -> Counter[tuple[str, str]]:
-        """A squash, a stash or a checkout of a file leaves no trace. So where these lines hold half or more of what
-        another branch did to a file, that part is the branch's. By path and key."""
+        """A squash, a stash or a checkout of a file leaves no trace. So a file that another branch once held is that
+        branch's, and so is its change to a file if these lines hold most of it. By path and key."""
         ours: dict[str, Counter[str]] = defaultdict(Counter)
         for line in lines:
             ours[line.path][line.key] += 1
-        found: Counter[tuple[str, str]] = Counter()
-        for tip in self._tips_that_differ(list(ours), self._old_tips | (tips(self._top) - own_commits)):
+        others, their_blobs = self._changes_elsewhere(list(ours), self._old_tips | (tips(self._top) - own_commits))
+        found = Counter((line.path, line.key) for line in lines if line.blobs[1] in their_blobs)
+        for tip in others:
             theirs: dict[str, Counter[str]] = defaultdict(Counter)
             with suppress(GitError):  # it shares no history with HEAD
                 for line in self._diff(git_line(self._top, "merge-base", "HEAD", tip), tip):
                     theirs[line.path][line.key] += 1
             for path in theirs.keys() & ours.keys():
-                if 2 * (shared := theirs[path] & ours[path]).total() >= theirs[path].total():
+                # Two rival edits of one line remove the same text, so what was added tells more.
+                telling = Counter({key: n for key, n in theirs[path].items() if key[0] == "+"}) or theirs[path]
+                if 2 * (telling & ours[path]).total() >= telling.total():
+                    shared = theirs[path] & ours[path]
                     found |= Counter({(path, key): number for key, number in shared.items()})
         return found
 
-    def _tips_that_differ(self, paths: list[str], candidates: set[str]) -> set[str]:
-        """Those with a commit that HEAD lacks, and that changes one of the paths."""
+    def _changes_elsewhere(self, paths: list[str], candidates: set[str]) -> tuple[set[str], set[str]]:
+        """The tips with a commit that HEAD lacks and that changes one of the paths, and the blobs that they left."""
         if not paths or not candidates:
-            return set()
+            return set(), set()
         folder = os.path.commonpath(paths)
         named = paths if len(paths) < 100 else [folder or "."]  # git's search slows down with each path
-        search = ("log", "--source", "--format=%S", "--full-history", "--ignore-missing", *sorted(candidates), "^HEAD")
-        return set(git_line(self._top, *search, "--", *named).split())
+        search = ("log", "--source", "--format=%S", "--raw", "--no-abbrev", "--full-history", "--ignore-missing")
+        log = git_line(self._top, *search, *sorted(candidates), "^HEAD", "--", *named)
+        return set(_TIP.findall(log)), set(_LEFT_BLOB.findall(log))
+
+    def _require_reflog(self) -> None:
+        keeps = git_line(self._top, "config", "--type=bool-or-str", "--default=true", "core.logAllRefUpdates")
+        if keeps == "false":
+            raise GitError("the agent's commits are found in the reflog, and core.logAllRefUpdates turns it off")
 
     def _empty_tree(self) -> str:
         return git_line(self._top, "hash-object", "-t", "tree", "--stdin")

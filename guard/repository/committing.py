@@ -5,10 +5,11 @@ from collections import defaultdict
 
 from guard.base.errors import GuardError
 from guard.base.files import located
-from guard.base.git import GitError, git, joined, separated
+from guard.base.git import GitError, git, git_line, joined, separated
 from guard.client.checkouts import Checkout
 
 _FROM_INPUT = ("--pathspec-from-file=-", "--pathspec-file-nul")
+_UNFINISHED = ("rebase-merge", "rebase-apply", "MERGE_HEAD", "CHERRY_PICK_HEAD")
 
 
 def commit_records(paths: list[str], run_id: str) -> None:
@@ -25,6 +26,9 @@ def commit_records(paths: list[str], run_id: str) -> None:
 
 
 def _commit(top: str, names: set[str], run_id: str) -> None:
+    folder = git_line(top, "rev-parse", "--absolute-git-dir")
+    if any(os.path.exists(f"{folder}/{name}") for name in _UNFINISHED):  # to abort it would discard the records
+        raise GitError("A rebase, merge or cherry-pick is unfinished")
     within = os.path.commonpath(list(names)) or "."
     status = git(top, "status", "--porcelain", "-z", "--untracked-files=all", "--no-renames", "--", within)
     if changed := joined(names & {entry[3:] for entry in separated(status)}):  # so not the ignored ones

@@ -15,7 +15,8 @@ LARGEST_TEXT = 32 << 20
 SUBMODULE = "160000"
 
 _NOT_LINES = (f":(exclude,glob){RECORDS}/*.json", f":(exclude,icase)*{SUFFIX}", f":(exclude)*{SIGNATURE}")
-_DIFF = ("diff-tree", "-r", "-z", "--raw", "--patch", "-U0", "--full-index", "--find-renames", "--ignore-cr-at-eol")
+_DIFF = ("diff-tree", "-r", "-z", "--raw", "--patch", "-U0", "--full-index")
+_WHAT_DIFFERS = ("--find-renames", "--ignore-cr-at-eol", "--ignore-submodules=none")
 _BLOBS = re.compile(rb"^index (\w+)\.\.(\w+)", re.MULTILINE)
 _HUNK = re.compile(rb"@@ -(\d+)\S* \+(\d+)")
 
@@ -49,7 +50,7 @@ def changed_lines(folder: str, old: str, new: str, env: Mapping[str, str] = {}) 
     """A file that differs but shows no lines, such as a binary one, is one line."""
     settings = (f"core.bigFileThreshold={LARGEST_TEXT}", "diff.renameLimit=1000")
     variables = {**env, "GIT_LITERAL_PATHSPECS": "0", "GIT_DIFF_OPTS": ""}
-    output = git(folder, *_DIFF, old, new, "--", *_NOT_LINES, env=variables, settings=settings)
+    output = git(folder, *_DIFF, *_WHAT_DIFFERS, old, new, "--", *_NOT_LINES, env=variables, settings=settings)
     listing, _, patch = output.partition(b"\0\0")
     sections = (each for each in patch.split(b"\ndiff --git ") if each)
     by_blobs = {(ids[1].decode(), ids[2].decode()): each for each in sections if (ids := _BLOBS.search(each))}

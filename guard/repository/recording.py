@@ -121,12 +121,12 @@ class Recording:
                 if self._spans.explain(str(link), self._began, link.stat().st_mtime).by == "command":
                     self._checkout_around(str(link.parent))
 
-    def _weak_texts(self) -> dict[str, str]:
-        """Their paths, by blob, from the records. Those of committed sidecars are remembered too."""
+    def _weak_texts(self) -> set[str]:
+        """Their blobs, from the records. Those of committed sidecars are remembered too."""
         names = os.fsdecode(git(self.top, "ls-files", "-z")).split("\0")
         self._texts.remember(f"{self.top}/{name.removesuffix(SUFFIX)}" for name in names if name.endswith(SUFFIX))
         weak = (record for record in read_records(self.top)[0] if record.seal.verdict == BELOW_FLOOR)
-        return {blob: work.path for record in weak for work in record.files for _, blob in work.steps}
+        return {blob for record in weak for work in record.files for _, blob in work.steps}
 
     def _statement(self, seal: Seal) -> Statement[RunRecord]:
         works: dict[tuple[object, ...], Work] = {}
@@ -134,7 +134,7 @@ class Recording:
 
         @cache
         def is_weak_copy(top: str, path: str, blob: str) -> bool:
-            return weak_texts().get(blob, path) != path or self._texts.is_weak_copy(f"{top}/{path}")
+            return blob in weak_texts() or self._texts.is_weak_copy(f"{top}/{path}")
 
         for checkout in self._checkouts.values():
             for line, (span, by_command, doubt) in checkout.lines:

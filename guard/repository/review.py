@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
@@ -14,11 +14,20 @@ from guard.base.errors import EvidenceError, UsageError
 from guard.base.files import located
 from guard.base.git import GitError, git, git_line, separated
 from guard.config.sources import DEFAULT_FILE, NoPolicyError, PolicyFlags, build_policy, policy_variables
-from guard.judge.verdict import APPROVED, UNVERIFIED, WORST_FIRST, Verdict
+from guard.judge.verdict import APPROVED, BELOW_FLOOR, UNVERIFIED, WORST_FIRST, Verdict
 from guard.policy.rules import Policy
 from guard.repository.claims import assign
 from guard.repository.lines import RECORDS, SIGNATURE, Line, changed_lines
-from guard.repository.record import Credit, claims_of, credits_of, is_record, parse_record, verdict_of
+from guard.repository.record import (
+    Credit,
+    RunRecord,
+    claims_of,
+    credits_of,
+    is_record,
+    parse_record,
+    read_records,
+    verdict_of,
+)
 
 if TYPE_CHECKING:
     from guard.repository.signatures import PublicKey
@@ -63,6 +72,7 @@ def review(base: str, flags: PolicyFlags, key: "PublicKey | None", *, allow_unre
             continue
         objection = key.objection(files.get(path + SIGNATURE), digest_bytes(files[path]), []) if key else None
         credits += credits_of(record, policy, objection and f"its record can't approve: {objection}")
+    credits += _refusing(_removed_records(top, since, head, files), policy)
     credits.sort(key=lambda credit: WORST_FIRST.index(credit.judgement.verdict))  # if two claim a line, the worse
     lines = changed_lines(top, since, head)
     paths = cache(lambda: set(separated(git(top, "ls-tree", "-r", "-z", "--name-only", head))))
@@ -71,8 +81,29 @@ def review(base: str, flags: PolicyFlags, key: "PublicKey | None", *, allow_unre
     for credit in credits:
         by_path[credit.work.path].append(credit)
     of_steps = cache(lambda path, blobs: _credit_for_steps(by_path[path], *blobs))
-    owners = [owner or of_steps(line.path, line.blobs) for line, owner in zip(lines, owners, strict=True)]
-    return Review(since, head, policy, list(zip(lines, owners, strict=True)), problems, allow_unrecorded)
+    left_by_refused = cache(lambda: _by_text_left(_refusing(read_records(top)[0], policy)))
+
+    def settle(line: Line, owner: Credit | None) -> Credit | None:
+        old, new = line.blobs
+        if not line.number and old != new:  # a whole file holds the work of all who changed it
+            path = owner.work.path if owner else line.path
+            refusal = next((each for each in by_path[path] if each.judgement.verdict != APPROVED), None)
+            owner = refusal or (of_steps(path, line.blobs) and owner)
+        return owner or of_steps(line.path, line.blobs) or left_by_refused().get((line.path, new))
+
+    judged = [(line, settle(line, owner)) for line, owner in zip(lines, owners, strict=True)]
+    return Review(since, head, policy, judged, problems, allow_unrecorded)
+
+
+def _refusing(records: Iterable[RunRecord], policy: Policy) -> list[Credit]:
+    """A record that the branch does not add can't approve, but what it refuses stays refused."""
+    credits = (credit for record in records for credit in credits_of(record, policy))
+    return [credit for credit in credits if credit.judgement.verdict == BELOW_FLOOR]
+
+
+def _by_text_left(credits: list[Credit]) -> dict[tuple[str, str], Credit]:
+    """By path and blob."""
+    return {(credit.work.path, new): credit for credit in credits for _, new in credit.work.steps if new.strip("0")}
 
 
 def _credit_for_steps(credits: list[Credit], old: str, new: str) -> Credit | None:
@@ -143,6 +174,17 @@ def _records_since(top: str, since: str, head: str) -> tuple[dict[str, bytes], l
         else:
             blobs[path] = blob
     return dict(zip(blobs, _contents(top, list(blobs.values())), strict=True)), problems
+
+
+def _removed_records(top: str, since: str, head: str, kept: Container[str]) -> Iterator[RunRecord]:
+    """Those that one commit added and a later one removed."""
+    options = ("--format=", "--raw", "-z", "--no-abbrev", "--no-renames", "--no-show-signature", "--diff-filter=A")
+    fields = separated(git(top, "log", *options, "--full-history", f"{since}..{head}", "--", RECORDS))
+    added = {path: header.split()[3] for header, path in zip(fields[::2], fields[1::2], strict=True)}
+    blobs = {path: blob for path, blob in added.items() if is_record(path) and path not in kept}
+    for path, content in zip(blobs, _contents(top, list(blobs.values())), strict=True):
+        with suppress(EvidenceError):  # its lines are unrecorded
+            yield parse_record(path, content)
 
 
 def _contents(top: str, blobs: list[str]) -> Iterator[bytes]:

@@ -313,3 +313,45 @@ def test_commit_skips_ignored_records_and_says_when_it_fails(project):
     project.put({".git/index.lock": ""})
     with pytest.raises(GuardError, match="were not committed"):
         commit_records([str(project.work / "c.models.jsonl")], "id")
+
+
+def test_a_weak_file_that_a_command_restores_is_not_approved(project):
+    with project.run() as run:
+        run.write("weak.py", "one\ntwo\n", WEAK)
+        run.bash(COMMIT)
+    project.shell("git rm -q weak.py; git commit -qm drop; git push -q origin HEAD:main")
+    with project.run() as run:
+        run.bash(f"git checkout HEAD~1 -- weak.py; {COMMIT}")
+    assert project.review(4) == {"weak.py": {"unverified": 2}}
+
+
+def test_an_early_commit_of_another_branch_is_not_credited(project):
+    project.shell(f"git switch -qc theirs; seq 2 > n.py; {COMMIT}; seq 9 > n.py; {COMMIT}; git switch -q night")
+    with project.run() as run:
+        run.bash("git cherry-pick -n theirs~1; git commit -qm picked")
+    assert project.review(4) == {"n.py": {"unrecorded": 2}}
+
+
+@pytest.mark.parametrize(
+    ("value", "model", "status", "verdict"), [("None", FLOOR, 0, "approved"), ("False", WEAK, 3, "below_floor")]
+)
+def test_a_rival_branch_takes_neither_another_edit_nor_a_weak_one(project, value, model, status, verdict):
+    project.shell("git switch -qc rival; sed -i s/True/False/ old.py; git commit -qam rival; git switch -q night")
+    with project.run() as run:
+        run.bash(f"sed -i s/True/{value}/ old.py; {COMMIT}", model)
+    assert project.review(status) == {"old.py": {verdict: 2}}
+
+
+def test_a_record_is_not_committed_into_an_unfinished_rebase(project):
+    project.shell(f"git switch -qc rival; echo 1 > old.py; {COMMIT}; git switch -q night")
+    with pytest.raises(GuardError, match="unfinished"), project.run() as run:
+        run.write("old.py", "2\n")
+        run.bash(f"{COMMIT}; git rebase rival || true")
+    project.shell("git rebase --abort")
+    assert len(project.records()) == 1
+
+
+def test_without_a_reflog_the_run_does_not_start(project):
+    project.shell("git config core.logAllRefUpdates false; rm -r .git/logs")
+    with pytest.raises(UsageError, match="logAllRefUpdates"):
+        Run(project)

@@ -172,3 +172,36 @@ def test_blame_gives_a_repeated_line_to_the_run_that_added_it(project):
     (logo,) = json.loads(project.command("blame", "logo.png", "--json").stdout)
     assert logo == {"line": 1, "model": FLOOR, "verdict": "approved", "run_id": run.id, "by_command": True}
     assert f"approved    {FLOOR} {run.id} 37) def extra():" in project.command("blame", "app.py").stdout
+
+
+@pytest.mark.parametrize(
+    ("first", "status", "verdict"), [(WEAK, 3, "below_floor"), (None, 4, "unrecorded"), (OTHER, 0, "approved")]
+)
+def test_a_binary_file_is_approved_only_if_every_change_to_it_is(project, first, status, verdict):
+    with project.run() as run:
+        if first:
+            run.write("a.bin", "\0one\ntwo\n", first)
+    project.shell(f"printf '\\0one\\ntwo\\n' > a.bin; {COMMIT}")
+    with project.run() as run:
+        run.edit("a.bin", "one", "three")
+        run.bash(COMMIT)
+    assert project.review(status) == {"a.bin": {verdict: 1}}
+
+
+def test_a_submodule_cannot_be_hidden(project):
+    project.put({".gitmodules": '[submodule "v"]\n\tpath = v\n\turl = ../other\n\tignore = all\n'})
+    project.shell(f"{COMMIT}; git push -q origin HEAD:main; git update-index --add --cacheinfo 160000,{'1' * 40},v")
+    project.shell("git update-ref HEAD $(git commit-tree -p HEAD -m bump $(git write-tree))")
+    assert project.review(4) == {"v": {"unrecorded": 1}}
+
+
+@pytest.mark.parametrize(
+    "then",
+    [f"git push -q origin HEAD:main; {COMMIT}", f"{COMMIT}; git rm -rq .model-floor; git commit -qm tidy"],
+    ids=["its record is in the base", "its record is removed"],
+)
+def test_weak_lines_are_not_excused_as_unrecorded(project, then):
+    with project.run() as run:
+        run.write("weak.py", "one\ntwo\n", WEAK)
+    project.shell(then)
+    assert project.review(3, "--allow-unrecorded") == {"weak.py": {"below_floor": 2}}
