@@ -90,7 +90,9 @@ def _rewound_places(main: Conversation, subagents: dict[str, Conversation]) -> d
     for agent_id, child in sorted(subagents.items(), key=lambda each: each[1].began):
         origins = starts.get(agent_id) or starts.get(child.started_by or agent_id)
         if not origins and not child.started_by:
-            origins = [(main, start) for start in main.starts if start.timestamp <= child.began][-1:]
+            # A prompt that forks may be stamped just after its subagent's first line, but not after a response.
+            answered = child.stretches[0].timestamp if child.stretches else child.began
+            origins = [(main, start) for start in main.starts if start.timestamp <= answered][-1:]
             if origins and not origins[0][1].call and child.stretches:
                 # The prompt was a skill that forks. This is its answer, so no agent's own floor applies.
                 child.stretches[-1].maker = child.stretches[-1].maker._replace(agent=None)
