@@ -11,6 +11,10 @@ def config_folder(environment: Mapping[str, str] = os.environ) -> str:
     return environment.get("CLAUDE_CONFIG_DIR") or (environment.get("HOME") or os.path.expanduser("~")) + "/.claude"
 
 
+def global_config(environment: Mapping[str, str]) -> str:
+    return (environment.get("CLAUDE_CONFIG_DIR") or os.path.dirname(config_folder(environment))) + "/.claude.json"
+
+
 def projects_folder() -> str:
     return os.path.join(config_folder(), "projects")
 

@@ -9,7 +9,7 @@ from guard.base.errors import UsageError
 from guard.client import settings as files
 from guard.client.command import Command
 from guard.client.definitions import definitions
-from guard.client.folders import config_folder
+from guard.client.folders import config_folder, global_config
 from guard.client.history import project_folder
 from guard.client.settings import Settings, handlers, is_ours, table
 from guard.client.variables import is_on, resolve_alias
@@ -46,7 +46,9 @@ class Setup:
         """The user's and the project's files, as far as --setting-sources leaves them in."""
         sources, paths = self.command.value("--setting-sources"), files.settings_paths(self.folder, self.config_folder)
         scopes = {scope: "local" if scope == files.REPOSITORY else scope for scope in paths if scope != "managed"}
-        return files.readable(paths[scope] for scope, name in scopes.items() if sources is None or name in sources)
+        chosen = files.readable(paths[scope] for scope, name in scopes.items() if sources is None or name in sources)
+        older = files.readable([Path(self.folder, global_config(self.environment))])  # only its `env` is a setting
+        return [*({"env": table(each, "env")} for each in older), *chosen]
 
     @property
     def layers(self) -> list[Settings]:

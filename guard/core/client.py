@@ -134,9 +134,14 @@ class Client:
             conversation.origin = Origin(self.main_responses, conversation.session, *event.position, when)
 
     def _call(self, conversation: Conversation, event: events.Call) -> None:
-        if event.tool in READ_ONLY or not conversation.maker:
+        if not conversation.maker:
             return
         call = OpenCall(event.id, event.tool, event.arguments, conversation.maker, conversation, event.position)
+        if event.tool in READ_ONLY:
+            if self.on_wire:  # its result may be read after the next response, and some gateways reuse IDs
+                call.is_spent = True
+                self.calls.add(call)
+            return
         call.is_spent = bool(conversation.agent_id) and conversation.response_id in self._delegators
         self.calls.add(call)
         if event.tool in DELEGATING:

@@ -15,6 +15,7 @@ from guard.client.tools import READ_ONLY
 from guard.client.transcript import NAMELESS
 from guard.core.client import Client
 from guard.core.conversation import Conversation
+from guard.core.protected import objection_to_target
 from guard.core.transcripts import Transcripts
 from guard.judge import events
 from guard.policy.names import NO_EFFORT, plain
@@ -64,7 +65,10 @@ class Wire:
     def conversation_of(self, request: Request) -> Conversation:
         client, session = self.client, request.session or ""
         is_hook_agent = request.request_class == "subagent" and not request.agent_type
-        if request.request_class == "auxiliary" or is_hook_agent or request.agent_type == "web-fetch":
+        # Hooks and MCP servers inherit the base URL. What a script asks by itself is the run's, though.
+        is_other_program = not (session or request.request_class or request.client_version or client.is_shared)
+        is_clients_helper = request.request_class == "auxiliary" or request.agent_type == "web-fetch"
+        if is_clients_helper or is_hook_agent or is_other_program:
             return Conversation(session, "helper", "helper", is_helper=True)
         # A slash command that forks gives no ID. Its answer is the run's, so no agent's own floor applies to it.
         if not request.agent_id:
@@ -99,6 +103,7 @@ class _Exchange:
         self._request = request
         self._id = ""
         self._follows_refusal = False
+        self.may_repeat = self._run.policy.enforcing and self._run.policy.retries > 0
         with wire.lock:
             self._conversation = wire.conversation_of(request)
             is_helper = self._conversation.is_helper
@@ -150,12 +155,13 @@ class _Exchange:
     def called(self, call_id: str, tool: str, arguments: object) -> Decision:
         client, conversation = self._client, self._conversation
         with self._wire.lock:
-            if self._run.is_halted or tool in READ_ONLY:
+            if self._run.is_halted:
                 return self._verdict()
             client.see(conversation, events.Call(call_id, tool, arguments))
-            if self._run.policy.enforcing and client.gate_runs:
+            if tool in READ_ONLY or (self._run.policy.enforcing and client.gate_runs):
                 return Go.ON
             refusal = self._run.refusal_of_call(tool, conversation.maker) if conversation.maker else NAMELESS
+            refusal = refusal or objection_to_target(self._run, tool, arguments)
             if refusal and self._run.policy.enforcing:
                 return Refuse(signed(f"refused: {refusal}"))
             for call in conversation.calls[-1:]:
@@ -196,7 +202,7 @@ class _Exchange:
     def _model_of(self, opening: Opening) -> str | None:
         """The weakest of the names that prove something."""
         policy, body, header = self._run.policy, opening.model, opening.litellm_model
-        is_believed = policy.trust_gateway or is_pass_through(self._client.setup.variables)
+        is_believed = policy.trust_gateway or (not header and is_pass_through(self._client.setup.variables))
         if not opening.from_litellm or (is_believed and not (header and policy.knows(header))):
             return body
         is_echo = plain(body or "") == plain(self._request.model or "")

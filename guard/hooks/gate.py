@@ -1,15 +1,12 @@
 """PreToolUse: let a call through only once the witness has shown who produced it."""
 
-import os
-
 from guard.client.payloads import Reply
-from guard.client.tools import AGENT_TOOLS, READ_ONLY, argument, runs_out_of_reach, target_of
-from guard.config.sources import DEFAULT_FILE
+from guard.client.tools import AGENT_TOOLS, READ_ONLY, argument, runs_out_of_reach
 from guard.core.calls import OUT_OF_REACH
 from guard.core.conversation import OpenCall
+from guard.core.protected import objection_to_target
 from guard.hooks.call_search import RelaySearch, TranscriptSearch
 from guard.hooks.hook import Hook
-from guard.records.sidecar import is_sidecar
 from guard.records.types import Denial
 
 
@@ -54,8 +51,8 @@ class Gate:
         use, setup = self.use, self.client.setup
         if not self.client.on_wire and self.hook.is_from_helper:
             return f"no transcript will show which model made this call, so it may only read, not use {use.tool}"
-        if (path := target_of(use.tool, use.arguments)) and self._is_protected(path):
-            return "that file belongs to the guard. Sidecars, the policy and the state folder are not to be written"
+        if objection := objection_to_target(self.run, use.tool, use.arguments):
+            return objection
         if runs_out_of_reach(use.tool, use.arguments):
             return f"{OUT_OF_REACH}. Call {use.tool} again without `isolation`"
         if use.tool in AGENT_TOOLS and (model := argument(use.arguments, "model")):
@@ -64,13 +61,6 @@ class Gate:
                 if refusal := refuse(setup.resolve(model), agent) and refuse(model, agent):
                     return f"{refusal}. Call {use.tool} again without `model`"
         return None
-
-    def _is_protected(self, path: str) -> bool:
-        real = (self.run.files.target(path) or "").lower()
-        policies = [f"{self.run.folder}/{DEFAULT_FILE}", *filter(None, (each.file for each in self.run.policies))]
-        is_policy = real in (os.path.realpath(policy).lower() for policy in policies)
-        in_state = real.startswith(os.path.realpath(self.run.state.path).lower() + "/")
-        return is_policy or in_state or is_sidecar(path) or is_sidecar(real) or "/.model-floor/runs/" in real
 
     def _judge(self, call: OpenCall) -> Reply:
         if call.conversation.agent_id and not call.conversation.is_helper:

@@ -21,6 +21,10 @@ class Asker:
         self._witness = witness
         self._exchange: Exchange | None = None
 
+    @property
+    def may_repeat(self) -> bool:
+        return self._exchange is not None and self._exchange.may_repeat
+
     def begin(self) -> None:
         try:
             self._exchange = self._witness(self.request)

@@ -35,12 +35,18 @@ def proxy_variables(route: Route, address: str, secret: str) -> dict[str, str]:
     return variables
 
 
-def restoring_script(ours: Mapping[str, str], theirs: Mapping[str, str], command_path: str | None) -> str:
-    """For CLAUDE_ENV_FILE. A value that is no longer ours stays, since the client's sandbox sets its own."""
+def restoring_script(ours: Mapping[str, str], theirs: Mapping[str, str]) -> str:
+    """A value that is no longer ours stays, since the client's sandbox sets its own."""
     lines = []
     for name, value in ours.items():
         restore = f"export {name}={quote(theirs[name])}" if name in theirs else f"unset {name}"
-        lines.append(f'if [ "${{{name}-}}" = {quote(value)} ]; then {restore}; fi')
+        lines.append(f'if [ "${{{name}-}}" = {quote(value)} ]; then {restore}; fi\n')
+    return "".join(lines)
+
+
+def env_file(restoring_path: str, theirs: Mapping[str, str], command_path: str | None) -> str:
+    """For CLAUDE_ENV_FILE. The client puts its text on each command line, where all can see it, so it has no secret."""
+    lines = [f"if [ -r {quote(restoring_path)} ]; then . {quote(restoring_path)}; fi"]
     if own_file := theirs.get("CLAUDE_ENV_FILE"):
         lines.append(f'if [ -r {quote(own_file)} ]; then eval "$(cat {quote(own_file)})"; fi')
     if command_path:

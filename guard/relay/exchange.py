@@ -52,11 +52,13 @@ class Exchange(Protocol):
     A method may block, to wait before a retry. `Go.AGAIN` is allowed only while the client has seen nothing.
     """
 
+    may_repeat: bool  # if so, the opening waits for the first block, since an overload often comes between them
+
     def sending(self) -> Decision:
         """Before the request goes upstream for the first time."""
 
     def failed(self, status: int) -> Decision:
-        """An error status. An error event before the response's opening counts as its status, 529 for an overload."""
+        """An error status, or an error event before the client has seen anything: 529 for an overload."""
 
     def opened(self, opening: Opening) -> Decision: ...
 

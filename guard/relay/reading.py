@@ -88,6 +88,9 @@ class Reader:
 
     def _read(self, event: Event) -> None:
         kind = event.get("type")
+        if kind == "error" and not self._serving:
+            status = _STATUSES.get(str(_part(event, "error").get("type")), 500)
+            self._asker.ask(lambda exchange: exchange.failed(status))
         if self._waiting and (kind in _CONTENT or kind in ("error", "message_start")):
             self._open(self._waiting, _part(event, "content_block"))
         if kind in ("message_start", "whole_message"):
@@ -95,8 +98,6 @@ class Reader:
         elif self._serving:
             self._read_content(kind, event)
         elif kind == "error":
-            status = _STATUSES.get(str(_part(event, "error").get("type")), 500)
-            self._asker.ask(lambda exchange: exchange.failed(status))
             self._is_flowing = True
         elif kind in _CONTENT:
             raise UnreadableError("the response has content before its opening")
@@ -110,13 +111,16 @@ class Reader:
         if self._serving:  # some gateways repeat it
             self._hand_over(message)
             self._read_message(message)
-        elif is_whole or blocks or message.get("model") == self._asker.request.model:
+        elif is_whole or blocks or (message.get("model") == self._asker.request.model and not self._asker.may_repeat):
             self._open(message, blocks[0] if blocks else {})
         else:
             self._waiting = message or {"model": None}  # only the first block tells a handover from a swap
 
     def _open(self, message: Event, first_block: Event) -> None:
         model = text_of(message, "model")
+        handovers = [block for block in _parts(message, "content")[1:] if block.get("type") == "fallback"]
+        if handovers and text_of(_part(handovers[-1], "to"), "model") == model:  # it names only its last model
+            model = text_of(_part(handovers[0], "from"), "model")
         was_handed_over = first_block.get("type") == "fallback" and text_of(_part(first_block, "to"), "model") == model
         opening = Opening(
             response_id=text_of(message, "id"),

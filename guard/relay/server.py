@@ -13,7 +13,7 @@ from types import MappingProxyType
 import h11
 
 from guard.relay.connection import Service
-from guard.relay.environment import base_url_variables, proxy_variables, restoring_script
+from guard.relay.environment import base_url_variables, env_file, proxy_variables, restoring_script
 from guard.relay.exchange import Witness
 from guard.relay.link import Link
 from guard.relay.route import HINTS, Route
@@ -49,7 +49,8 @@ class Relay:
                 authority, context = make_authority(hosts, folder)
                 self._write(f"{stem}.pem", authority + extra_authorities(route.variables))
                 self.variables["NODE_EXTRA_CA_CERTS"] = f"{stem}.pem"
-        self._write(f"{stem}.sh", os.fsencode(restoring_script(self.variables, route.variables, command_path)))
+        self._write(f"{stem}.restore", os.fsencode(restoring_script(self.variables, route.variables)))
+        self._write(f"{stem}.sh", os.fsencode(env_file(f"{stem}.restore", route.variables, command_path)))
         self._service = Service(route, witness, Upstreams(route), folder, context, secret)
         self._clients: dict[Link, threading.Thread] = {}
         self._lock = threading.Lock()

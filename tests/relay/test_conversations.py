@@ -198,3 +198,11 @@ def test_a_weak_summary_is_not_gone_on_from(job, flags):
     job.script = in_turn(Answer([tool("Bash", command="true")]), nearly_full(), summary)
     assert job.run("go", "--model", FLOOR, *flags).returncode == 3
     assert (job.api.served, job.switches()) == ([FLOOR, FLOOR, WEAK], [("silent", "below")])
+
+
+def test_a_reads_result_does_not_end_a_later_call_with_the_same_id(job):
+    calls = (tool("Read", file_path=str(job.work / "missing")), *job.writing().blocks)
+    # The pause lets the Read's result reach the disk before the gate is asked about the Write.
+    job.script = in_turn(*(Answer([text("now"), call | {"id": "call_0"}], pause=0.3) for call in calls))
+    done = job.run("write", "--model", FLOOR)
+    assert (done.returncode, job.author()) == (0, FLOOR), done.stderr

@@ -219,3 +219,8 @@ def test_a_requests_model_and_effort_are_found_whatever_it_holds(strings, size, 
         patch.setattr(requests, "CHUNK", size)
         request, _ = read_request(b"/v1/messages", headers, io.BytesIO(gzip.compress(body) if is_zipped else body))
     assert (request.model, request.effort) == (STRONG, "low")
+
+
+def test_an_unstreamed_message_is_judged_by_its_first_model_too():
+    message = message_of(Answer([text("weak words"), fallback(WEAK, STRONG), text("more")]), STRONG)
+    assert read([json.dumps(message | {"model": STRONG}).encode()], strict()) == b""

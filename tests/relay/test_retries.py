@@ -5,11 +5,11 @@ import subprocess
 
 import pytest
 
-from guard.drill.scripted_api import Answer, message_of, text, tool
+from guard.drill.scripted_api import Answer, message_of, server_sent, text, tool
 from tests.support.job import POLICY, in_turn
 from tests.support.providers import stage_on
 from tests.support.records import FLOOR, GUARD, WEAK
-from tests.support.wire import Upstream, fallback, whole
+from tests.support.wire import Upstream, fallback, story, stream, whole
 
 RETRY = ("--retries", "2", "--retry-wait", "0")
 ON_FLOOR = ("--model", FLOOR, "--allowedTools", "Bash")
@@ -184,3 +184,13 @@ def served_by(model, script):
         return Answer(answer.blocks, answer.model or model)
 
     return serving
+
+
+def test_an_overload_just_after_the_opening_is_asked_again(job):
+    overload = {"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}
+    cut_short = whole(server_sent(story(model=FLOOR)[0]) + server_sent(overload))
+    with Upstream(*[cut_short] * 3, whole(stream(text("done"), model=FLOOR))) as upstream:
+        job.env["ANTHROPIC_BASE_URL"] = upstream.url
+        flags = ("--fallback-model", WEAK, "--no-session-persistence")
+        done = job.run("say", *ON_FLOOR, *flags, policy=("--floor", FLOOR), options=RETRY)
+    assert (done.returncode, done.stdout, len(job.journal("retry"))) == (0, "done\n", 1), done.stderr

@@ -130,3 +130,44 @@ def test_observe_mode_passes_on_a_response_with_no_model(job):
         job.env["ANTHROPIC_BASE_URL"] = api.url
         done = job.run(*ON_FLOOR, options=OBSERVE)
     assert (done.returncode, done.stdout, job.verdicts()) == (0, "SOME WORDS\n", ["unverified"]), done.stderr
+
+
+def test_a_base_url_in_the_clients_own_file_does_not_go_round_the_relay(job):
+    job.put("../home/.claude.json", {"env": {"ANTHROPIC_BASE_URL": job.env.pop("ANTHROPIC_BASE_URL")}})
+    job.env["HTTPS_PROXY"], job.env["NO_PROXY"] = "http://127.0.0.1:9", "127.0.0.1"
+    job.script = in_turn(job.writing(), Answer([text("done")]), then=job.swapped)
+    statuses = [job.run(*ON_FLOOR, *flags).returncode for flags in ((), ["--bare"])]
+    assert (statuses, job.author()) == ([0, 3], FLOOR)
+
+
+def test_no_secret_is_on_the_command_line_of_the_agents_shell(job):
+    job.put("look.sh", "cat /proc/$PPID/cmdline > draft.md; echo $ANTHROPIC_BASE_URL >> draft.md")
+    job.script = in_turn(Answer([tool("Bash", command="sh look.sh")]))
+    assert job.run(*ON_FLOOR, "--allowedTools", "Bash").returncode == 0
+    seen = job.draft.read_text()
+    assert ("look.sh" in seen, seen.count("127.0.0.1"), seen.endswith(job.api.url + "\n")) == (True, 1, True), seen
+
+
+def test_a_hooks_own_request_to_the_gateway_halts_nothing(job):
+    body = json.dumps({"model": WEAK, "max_tokens": 20, "messages": []})
+    asking = f"curl --silent --data '{body}' $ANTHROPIC_BASE_URL/v1/messages > answer.json"
+    job.put(".claude/settings.json", {"hooks": {"Stop": [{"hooks": [{"type": "command", "command": asking}]}]}})
+    job.script = in_turn(job.writing())
+    done = job.run(*ON_FLOOR)
+    assert (done.returncode, json.loads((job.work / "answer.json").read_text())["model"]) == (0, WEAK), done.stderr
+
+
+def test_the_policy_is_not_written_where_no_hook_runs(job):
+    policy = job.put("model-floor.toml", f'floor = "{FLOOR}"')
+    lowering = tool("Edit", file_path=str(policy), old_string=FLOOR, new_string=WEAK)
+    job.script = in_turn(Answer([tool("Read", file_path=str(policy))]), Answer([lowering]))
+    done = job.run(*ON_FLOOR, "--bare")
+    assert (done.returncode, policy.read_text()) == (1, f'floor = "{FLOOR}"'), done.stderr
+    assert "belongs to the guard" in done.stdout + done.stderr
+
+
+def test_a_path_like_a_pass_through_does_not_excuse_another_vendor(job):
+    with Upstream(whole(stream(text("done"), model=FLOOR), x_litellm_model_name="openai/gpt-4o")) as upstream:
+        job.env["ANTHROPIC_BASE_URL"] = upstream.url + "/anthropic"
+        done = job.run(*ON_FLOOR)
+    assert (done.returncode, done.stdout) == (3, ""), done.stderr

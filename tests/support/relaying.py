@@ -38,6 +38,8 @@ class Recorder:
 
 
 class _Exchange:
+    may_repeat = False
+
     def __init__(self, recorder):
         self._recorder = recorder
 
