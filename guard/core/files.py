@@ -24,6 +24,7 @@ class RunFiles:
         self.authorship = Authorship(self.artifacts, self.spans, self.texts)
         self.agent_folder = folder
         self._writing: dict[str, Span] = {}  # by target: the file tools that may still be going
+        self._ended: set[str] = set()
 
     def watch_too(self, policy: Policy) -> None:
         """As patterns, since the job need not make them."""
@@ -67,7 +68,14 @@ class RunFiles:
         self.spans.close(span, end)
         if span.target:
             self._writing.pop(span.target, None)
-            self._look_at(span.target)
+            self._ended.add(span.target)
+            if end is None:
+                self.look_at_ended()
+
+    def look_at_ended(self) -> None:
+        """A result is read late, so its file waits until the lines after it have said what else was going."""
+        while self._ended:
+            self._look_at(self._ended.pop())
 
     def target(self, path: str | None) -> str | None:
         return os.path.realpath(os.path.join(self.agent_folder, os.path.expanduser(path))) if path else None

@@ -121,6 +121,8 @@ class Transcripts:
             with suppress(FileNotFoundError):  # it may be on its way to a worktree. If it is gone, that is found later
                 if (final or size_of(path) != tail.size_read) and not (in_passing and tail.was_rewritten(path)):
                     self._read(conversation, path, final)
+        if self._client.run.has_started:
+            self._client.run.files.look_at_ended()
         if final:
             found = {conversation.session for conversation in self.paths}
             if any(session.was_prompted and name not in found for name, session in self.sessions.items()):
