@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+import tempfile
 import threading
 from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -244,7 +245,8 @@ def test_the_clients_sandbox_keeps_its_network(stage, proxy_name):
     urls = " ".join(f"https://{host}/hello" for host in [*hosts, "gateway.example"])
     stage.script = running(f"curl -s --cacert ca.pem {urls} > draft.md")
     witness = Recorder()
-    assert stage.relayed(witness, settings=settings).returncode == 0
+    with tempfile.TemporaryDirectory(dir="/tmp") as stage.env["TMPDIR"]:  # short enough for the sandbox's sockets
+        assert stage.relayed(witness, settings=settings).returncode == 0
     assert stage.draft.read_text() == "".join(json.dumps({"host": host}) for host in hosts)
     assert witness.methods() == TWO_TURNS
 
