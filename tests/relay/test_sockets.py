@@ -334,7 +334,7 @@ def test_other_programs_get_a_tunnel_and_the_hosts_own_certificate(bench, host):
 def test_the_authority_is_for_the_apis_host_alone_and_leaves_no_key(bench):
     bench.start(bench.company().proxy_variables())
     files = [path for path in bench.folder.iterdir() if path.is_file()]
-    assert len(files) == 2 and not any(b"PRIVATE" in path.read_bytes() or path.stat().st_mode & 0o77 for path in files)
+    assert len(files) == 3 and not any(b"PRIVATE" in path.read_bytes() or path.stat().st_mode & 0o77 for path in files)
     bundle = Path(bench.relay.variables["NODE_EXTRA_CA_CERTS"])
     ours, theirs = x509.load_pem_x509_certificates(bundle.read_bytes())
     limits = ours.extensions.get_extension_for_class(x509.NameConstraints).value
