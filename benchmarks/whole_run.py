@@ -46,6 +46,7 @@ def measure(root: Path) -> Iterator[Row]:
     def each_call(**options) -> float:
         return run(CALLS, 0, **options)[1]
 
+    timed(["node", PEER], root, os.environ, "{}")  # the client would carry on past a hook that crashes
     handler = {"type": "command", "command": shutil.which("node"), "args": [str(PEER)]}
     hooked = ("--settings", json.dumps({"hooks": {"PreToolUse": [{"hooks": [handler]}]}}))
     for where, direct in (("behind a gateway", False), ("on Anthropic", True)):
