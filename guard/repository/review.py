@@ -72,7 +72,11 @@ def review(base: str, flags: PolicyFlags, key: "PublicKey | None", *, allow_unre
             continue
         objection = key.objection(files.get(path + SIGNATURE), digest_bytes(files[path]), []) if key else None
         credits += credits_of(record, policy, objection and f"its record can't approve: {objection}")
-    credits += _refusing(_removed_records(top, since, head, files), policy)
+    for path, content in _removed_records(top, since, head, files).items():
+        try:
+            credits += _refusing([parse_record(path, content)], policy)
+        except EvidenceError as error:
+            problems.append(f"{error}. Removing it does not show who wrote its lines")
     credits.sort(key=lambda credit: WORST_FIRST.index(credit.judgement.verdict))  # if two claim a line, the worse
     lines = changed_lines(top, since, head)
     paths = cache(lambda: set(separated(git(top, "ls-tree", "-r", "-z", "--name-only", head))))
@@ -176,15 +180,13 @@ def _records_since(top: str, since: str, head: str) -> tuple[dict[str, bytes], l
     return dict(zip(blobs, _contents(top, list(blobs.values())), strict=True)), problems
 
 
-def _removed_records(top: str, since: str, head: str, kept: Container[str]) -> Iterator[RunRecord]:
+def _removed_records(top: str, since: str, head: str, kept: Container[str]) -> dict[str, bytes]:
     """Those that one commit added and a later one removed."""
     options = ("--format=", "--raw", "-z", "--no-abbrev", "--no-renames", "--no-show-signature", "--diff-filter=A")
     fields = separated(git(top, "log", *options, "--full-history", f"{since}..{head}", "--", RECORDS))
     added = {path: header.split()[3] for header, path in zip(fields[::2], fields[1::2], strict=True)}
     blobs = {path: blob for path, blob in added.items() if is_record(path) and path not in kept}
-    for path, content in zip(blobs, _contents(top, list(blobs.values())), strict=True):
-        with suppress(EvidenceError):  # its lines are unrecorded
-            yield parse_record(path, content)
+    return dict(zip(blobs, _contents(top, list(blobs.values())), strict=True))
 
 
 def _contents(top: str, blobs: list[str]) -> Iterator[bytes]:

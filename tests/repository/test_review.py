@@ -205,3 +205,9 @@ def test_weak_lines_are_not_excused_as_unrecorded(project, then):
         run.write("weak.py", "one\ntwo\n", WEAK)
     project.shell(then)
     assert project.review(3, "--allow-unrecorded") == {"weak.py": {"below_floor": 2}}
+
+
+def test_a_damaged_record_is_not_excused_by_its_removal(project):
+    project.put({"weak.py": "one\n", ".model-floor/runs/damaged.json": "{"})
+    project.shell(f"{COMMIT}; git rm -rq .model-floor; git commit -qm tidy")
+    assert project.review(4, "--allow-unrecorded") == {"weak.py": {"unrecorded": 1}}
