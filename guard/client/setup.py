@@ -47,8 +47,9 @@ class Setup:
         sources, paths = self.command.value("--setting-sources"), files.settings_paths(self.folder, self.config_folder)
         scopes = {scope: "local" if scope == files.REPOSITORY else scope for scope in paths if scope != "managed"}
         chosen = files.readable(paths[scope] for scope, name in scopes.items() if sources is None or name in sources)
-        older = files.readable([Path(self.folder, global_config(self.environment))])  # only its `env` is a setting
-        return [*({"env": table(each, "env")} for each in older), *chosen]
+        # Of .claude.json, only `env` is a setting.
+        clients_own = files.readable([Path(self.folder, global_config(self.environment))])
+        return [*({"env": table(each, "env")} for each in clients_own), *chosen]
 
     @property
     def layers(self) -> list[Settings]:

@@ -65,7 +65,7 @@ class Commits:
 
     def brought(self, lines: list[Line], own_commits: set[str]) -> Counter[tuple[str, str]]:
         """A squash, a stash or a checkout of a file leaves no trace. So a file that another branch once held is that
-        branch's, and so is its change to a file if these lines hold most of it. By path and key."""
+        branch's, and so is its change to a file if these lines hold half of it. By path and key."""
         ours: dict[str, Counter[str]] = defaultdict(Counter)
         for line in lines:
             ours[line.path][line.key] += 1
