@@ -9,7 +9,7 @@ import posix
 import sys
 
 RUN_VARIABLE = "MODEL_FLOOR_RUN"  # the socket of the `run` around this client, for installed hooks to join
-NOT_THIS_RUN = 71  # a status: the client is not the one that this `run` started
+NOT_THIS_RUN = 71  # a status: the hook needs a run of its own. With it comes this run's ID, if it observes the client
 SILENCE = 20  # seconds; a guard process that is still at work says so every second
 
 _LEFT_TO_THE_SHELL = 70
@@ -62,6 +62,7 @@ def _ask_the_guard(words: list[str], payload: bytes) -> Outcome:
         outcome = ask(connection, words, payload)
         if outcome[0] != NOT_THIS_RUN:
             return outcome
+        words = [*words, "--observer", outcome[1].decode()]
     path = f"{socket_folder()}/{_client_name()}"
     if not (connection := _connect_if_there(path)):
         from guard.hooks.launch import start_guard

@@ -24,7 +24,8 @@ class InstalledSession(HookedClient):
         self, options: Options, variables: Mapping[str, str], session: str, lock: threading.Condition, *, cleared: bool
     ) -> None:
         self._policy = options.policy()
-        self._name = f"{os.getpid()} {session}"
+        # Runs under one name see the same calls, so neither takes a change for the other's.
+        self._name = options.last("observer") or f"{os.getpid()} {session}"
         setup = Setup(_command_of(variables.get("CLAUDE_PID", "")), variables, options.project)
         # /clear keeps the model that is in use, which need no longer be the flag's.
         flag = None if cleared else setup.command.value("--model")

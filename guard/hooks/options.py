@@ -14,7 +14,8 @@ from guard.records.state import StateDir
 PROBE_VARIABLE = "MODEL_FLOOR_PROBE"  # set by `doctor`: a state folder for the staged run, which watches no file
 NOTIFY_VARIABLE = "MODEL_FLOOR_NOTIFY"  # the one setting that hooks read from a variable, since it is a secret
 
-_OPTIONS = ("config", "floor", "effort", "pipeline", "artifact", "mode", "state-dir", "run", "scope", "label")
+_FOR_USERS = ("config", "floor", "effort", "pipeline", "artifact", "mode", "state-dir")
+_OPTIONS = (*_FOR_USERS, "run", "scope", "label", "observer")
 
 
 class Options:

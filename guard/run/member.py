@@ -159,7 +159,7 @@ class Member:
         except GuardError as error:
             return failed_outside_a_run(message.words, message.variables, message.folder, message.payload, error)
         if policy.enforcing and not run.policy.enforcing:
-            return Reply(NOT_THIS_RUN)  # a run that stops nothing can't enforce for them
+            return Reply(NOT_THIS_RUN, run.id)  # a run that stops nothing can't enforce for them
         if options.policy_source not in self._guard.watched_policies:
             self._guard.watched_policies.add(options.policy_source)
             run.files.watch_too(policy)

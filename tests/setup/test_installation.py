@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import guard
-from guard.drill.scripted_api import Answer, text
+from guard.drill.scripted_api import Answer, text, tool
 from tests.support.job import POLICY, STREAM, in_turn, prompts
 from tests.support.records import FLOOR, GUARD, WEAK
 from tests.support.session import halted, processes_with_home, wait_until
@@ -200,3 +200,23 @@ def test_a_copy_in_a_cache_is_not_installed(session):
     session.env["PYTHONPATH"] = str(copy)
     done = session.guard("install")
     assert (done.returncode, "uv tool install" in done.stderr, (session.work / LOCAL).exists()) == (2, True, False)
+
+
+@pytest.mark.parametrize("by_command", [False, True])
+def test_a_run_that_observes_and_hooks_that_enforce_do_not_doubt_each_others_files(job, by_command):
+    job.guard("install", *POLICY)
+    if by_command:
+        job.script = in_turn(Answer([tool("Bash", command="echo text >draft.md")]))
+    job.run(*ON_FLOOR, "--allowedTools=Bash", options=("--mode", "observe"))
+    seals = {(seal["mode"], seal["verdict"]) for seal in job.journal("seal")}
+    assert (seals, job.verify()) == ({("enforce", "approved"), ("observe", "approved")}, 0)
+
+
+@pytest.mark.parametrize(("served", "author"), [("claude-sonnet-5", "claude-sonnet-5"), (WEAK, None)])
+def test_a_higher_floor_can_be_observed_while_the_installed_one_is_enforced(job, served, author):
+    job.guard("install", "--floor", "claude-sonnet-5", "--artifact", "draft.md")
+    job.script = lambda request: job.write_draft(request, served)
+    done = job.run(*ON_FLOOR, options=("--mode", "observe"))
+    seals = {seal["mode"]: seal["verdict"] for seal in job.journal("seal")}
+    assert (done.returncode, job.author(), job.verify("draft.md", "--floor", FLOOR) != 0) == (0, author, True)
+    assert seals == {"enforce": "approved" if author else "below_floor", "observe": "below_floor"}
