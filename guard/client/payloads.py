@@ -118,6 +118,9 @@ class Reply(NamedTuple):
     stdout: str = ""
     stderr: str = ""
 
+    def encoded(self) -> tuple[int, bytes, bytes]:
+        return self.status, self.stdout.encode(), self.stderr.encode(errors="backslashreplace")
+
     @classmethod
     def refuse(cls, reason: str, status: int = 2) -> Self:
         """The JSON gives the reason. Without it, the client would show the hook's whole command."""

@@ -5,6 +5,7 @@ Its start-up is what each call waits for, so it alone uses built-in modules in p
 
 import _signal  # type: ignore[import-not-found]
 import _socket
+import marshal
 import posix
 import sys
 
@@ -27,12 +28,8 @@ def main(words: list[str]) -> None:
     refusal = 0 if "--mode observe" in " ".join(words).replace("=", " ") else 2
     # A registered command has a shell around it, which blocks and leaves a trace when this can't.
     has_shell = "--scope" in words
-    status, stdout, stderr = (
-        _LEFT_TO_THE_SHELL if has_shell else refusal,
-        b"",
-        b"model-floor: the guard can't be loaded",
-    )
-    payload = b""
+    status = _LEFT_TO_THE_SHELL if has_shell else refusal
+    payload, stdout, stderr = b"", b"", b"model-floor: the guard can't be loaded"
     try:
         try:
             # The client's SIGTERM cancels a call, in healthy runs too, so it is no failure.
@@ -91,20 +88,18 @@ def connect(path: str) -> _socket.socket:
 
 
 def ask(connection: _socket.socket, words: list[str], payload: bytes) -> Outcome:
-    """The request is its length and then fields with NULs between. So is the reply, after any number of newlines."""
-    variables = [name + b"=" + value for name, value in posix.environ.items()]
-    arguments = [word.encode(sys.getfilesystemencoding(), "surrogateescape") for word in words]
-    head = b"\0".join([b"%d" % len(arguments), b"%d" % len(variables), _folder(), *arguments, *variables, b""])
-    connection.sendall(b"%010d" % (len(head) + len(payload)) + head + payload)
-    received = []
+    """While the guard process is at work, it sends newlines ahead of its reply."""
+    connection.sendall(marshal.dumps((words, posix.environ, working_folder(), payload)))
+    received = b""
     while data := connection.recv(1 << 16):
-        received.append(data)
+        received += data
         _signal.alarm(SILENCE)
     _signal.alarm(0)
-    fields = b"".join(received).lstrip(b"\n").split(b"\0")
-    if len(fields) != 4:
-        raise StubError("it ended before it had answered")
-    return int(fields[0]), fields[1], fields[2]
+    try:
+        outcome: Outcome = marshal.loads(received.lstrip(b"\n"))
+    except EOFError:
+        raise StubError("it ended before it had answered") from None
+    return outcome
 
 
 def _connect_if_there(path: str) -> _socket.socket | None:
@@ -127,11 +122,11 @@ def _variable(name: str) -> str:
     return posix.environ.get(name.encode(), b"").decode(sys.getfilesystemencoding(), "surrogateescape")
 
 
-def _folder() -> bytes:
+def working_folder() -> str:
     try:
-        return posix.getcwdb()
+        return posix.getcwd()
     except FileNotFoundError:  # the agent has removed it
-        return b"/"
+        return "/"
 
 
 def _interrupt(number: int, _: object) -> None:

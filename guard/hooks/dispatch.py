@@ -1,17 +1,16 @@
 """From a payload to its handler, once for all the scopes that send it, and from any failure to a reply."""
 
-import hashlib
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 
+from guard.base.codec import digest_bytes
 from guard.base.errors import describe_for_record
 from guard.client.payloads import Payload, Reply
 from guard.hooks import turns
-from guard.hooks.events import ALL_EVENTS, GATE
+from guard.hooks.events import ALL_EVENTS, GATE, HookEvent
 from guard.hooks.failure import failure_reply
 from guard.hooks.gate import gate_call
-from guard.hooks.hook import Hook
+from guard.hooks.hook import Hook, Report
 from guard.hooks.server import CancelledError, Message
 from guard.hooks.switching import guard_switch, record_switch
 from guard.records.types import Error
@@ -27,16 +26,6 @@ _HANDLERS: dict[str, Callable[[Hook], Reply]] = {
     "PreCompact": turns.on_compaction,
     **dict.fromkeys(("Stop", "SubagentStop", "StopFailure"), turns.on_stop),
 }
-_REMEMBERED = 256
-
-
-@dataclass
-class _Report:
-    """One event. A hook that sends the same payload again reports another."""
-
-    hooks: set[tuple[str, ...]]
-    reply: Reply | None = None
-    was_cancelled: bool = False
 
 
 def payload_of(message: Message) -> Payload:
@@ -46,44 +35,36 @@ def payload_of(message: Message) -> Payload:
     return payload
 
 
-class Dispatch:
-    """For one client."""
-
-    def __init__(self) -> None:
-        self._reports: dict[bytes, _Report] = {}
-
-    def answer(self, hook: Hook) -> Reply:
-        """Call with the guard's lock held."""
-        event = ALL_EVENTS[hook.payload.event]
-        if event is GATE:
-            hook.message.allow(hook.run.policy.gate_deadline + event.deadline)
-        hook.client.gate_runs = True
-        key, words = hashlib.sha256(hook.message.payload).digest(), tuple(hook.message.words)
-        if (report := self._reports.pop(key, None)) and words not in report.hooks:
-            self._reports[key] = report
-            report.hooks.add(words)
-            while not (report.reply or report.was_cancelled):
-                hook.wait(0.05)
-            if report.reply:
-                return report.reply if event.blocks else Reply()
-        report = self._reports[key] = _Report({words})
-        if len(self._reports) > _REMEMBERED:
-            del self._reports[next(iter(self._reports))]
-        try:
-            report.reply = _handle(hook)
-            return report.reply
-        finally:
-            report.was_cancelled = report.reply is None
-            hook.hooked.lock.notify_all()
+def answer(hook: Hook) -> Reply:
+    """Call with the guard's lock held."""
+    event, reports = ALL_EVENTS[hook.payload.event], hook.hooked.reports
+    if event is GATE:
+        hook.message.allow(hook.run.policy.gate_deadline + event.deadline)
+    hook.client.gate_runs = True
+    digest, sender = digest_bytes(hook.message.payload), hook.message.words
+    report = next((each for each in reversed(reports) if each.digest == digest), None)
+    if report and sender not in report.senders:
+        report.senders.append(sender)
+        while not report.is_over:
+            hook.wait(0.05)
+        if report.reply:
+            return report.reply if event.blocks else Reply()
+    reports.append(report := Report(digest, [sender]))
+    try:
+        report.reply = _handle(hook, event)
+        return report.reply
+    finally:
+        report.is_over = True
+        hook.hooked.lock.notify_all()
 
 
-def _handle(hook: Hook) -> Reply:
+def _handle(hook: Hook, event: HookEvent) -> Reply:
     try:
         return _HANDLERS.get(hook.payload.event, lambda _: Reply())(hook)
     except CancelledError:
         raise
     except Exception as error:
-        event, reason = ALL_EVENTS[hook.payload.event], describe_for_record(error)
+        reason = describe_for_record(error)
         with suppress(Exception):  # the records may be the very thing that fails
             if event.component in ("gate", "seal"):  # without their word, the run has no proof
                 hook.run.fail(event.component, f"the {event.component} failed: {reason}")

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from guard.base.errors import EvidenceError, GuardError, describe, describe_for_record
 from guard.client.payloads import GATE_FAILED, Payload, Reply
-from guard.hooks.boundary import Outcome
+from guard.hooks.boundary import Outcome, working_folder
 from guard.hooks.events import ALL_EVENTS, GATE, HookEvent
 from guard.hooks.options import Options
 from guard.policy.validation import pipeline_name
@@ -43,5 +43,5 @@ def failed_outside_a_run(
 
 def stub_failed(words: list[str], payload: bytes, error: Exception) -> Outcome:
     cause = EvidenceError(f"no answer from the guard process: {getattr(error, 'strerror', None) or error}")
-    reply = failed_outside_a_run(words, dict(os.environ), os.getcwd(), payload, cause)
-    return reply.status, reply.stdout.encode(), reply.stderr.encode(errors="backslashreplace")
+    reply = failed_outside_a_run(words, dict(os.environ), working_folder(), payload, cause)
+    return reply.encoded()

@@ -1,13 +1,24 @@
 """What a handler works with."""
 
 import threading
-from dataclasses import dataclass
+from collections import deque
+from dataclasses import dataclass, field
 
-from guard.client.payloads import Payload
+from guard.client.payloads import Payload, Reply
 from guard.core.client import Client
 from guard.core.run import Run
 from guard.core.transcripts import Transcripts
 from guard.hooks.server import CancelledError, Message
+
+
+@dataclass
+class Report:
+    """One event, which each scope's hook sends. A hook that sends the same payload again reports another."""
+
+    digest: str
+    senders: list[list[str]]  # the hooks' options
+    reply: Reply | None = None  # there is none if the first hook was cancelled
+    is_over: bool = False
 
 
 @dataclass
@@ -19,6 +30,7 @@ class HookedClient:
     lock: threading.Condition
     main_agent: str | None = None  # the type that --agent gave the main conversation
     is_installed: bool = False
+    reports: deque[Report] = field(default_factory=lambda: deque(maxlen=256))
 
     def begin_run(self) -> None:
         """Unless it has begun."""

@@ -2,17 +2,16 @@
 
 import os
 import threading
-from collections.abc import Mapping
 from functools import cached_property
 
 from guard.base.files import read_bytes
 from guard.client.command import Command
+from guard.client.payloads import Payload
 from guard.client.setup import Setup
 from guard.core.client import Client
 from guard.core.run import Run
 from guard.core.seal import Sealer
 from guard.core.transcripts import Transcripts, hidden_models
-from guard.hooks.dispatch import Dispatch
 from guard.hooks.hook import HookedClient
 from guard.hooks.options import Options
 from guard.policy.rules import Policy
@@ -20,19 +19,17 @@ from guard.records.notify import notify
 
 
 class InstalledSession(HookedClient):
-    def __init__(
-        self, options: Options, variables: Mapping[str, str], session: str, lock: threading.Condition, *, cleared: bool
-    ) -> None:
+    def __init__(self, options: Options, first: Payload, lock: threading.Condition) -> None:
         self._policy = options.policy()
         # Runs under one name see the same calls, so neither takes a change for the other's.
-        self._name = options.last("observer") or f"{os.getpid()} {session}"
-        setup = Setup(_command_of(variables.get("CLAUDE_PID", "")), variables, options.project)
+        self._name = options.last("observer") or f"{os.getpid()} {first.session}"
+        setup = Setup(_command_of(options.variables.get("CLAUDE_PID", "")), options.variables, options.project)
         # /clear keeps the model that is in use, which need no longer be the flag's.
-        flag = None if cleared else setup.command.value("--model")
+        flag = None if first.source == "clear" else setup.command.value("--model")
         run = Run(self._policy, options.state, options.project, self._name)
         client = Client(run, setup, on_wire=False, asked=flag and setup.resolve(flag))
         super().__init__(client, Transcripts(client), lock, is_installed=True)
-        self.dispatch = Dispatch()
+        self.has_ended = False
         self._sealer = Sealer(run, [client])
 
     def adopt(self, policy: Policy) -> None:
@@ -66,7 +63,7 @@ class InstalledSession(HookedClient):
 
     def end_session(self, failure: str) -> None:
         """`failure` is the reason, should the turn not have ended."""
-        run = self.client.run
+        run, self.has_ended = self.client.run, True
         if not run.has_started:
             return
         try:
@@ -107,8 +104,5 @@ def _command_of(pid: str) -> Command:
     words = os.fsdecode(read_bytes(path)).split("\0") if pid.isdigit() and os.access(path, os.R_OK) else [""]
     command = Command.parse(words)
     # A file that the command names may be a pipe, or be gone by now.
-    return command.without(*(flag for flag in ("--settings", "--managed-settings") if not _is_at_hand(command, flag)))
-
-
-def _is_at_hand(command: Command, flag: str) -> bool:
-    return (command.value(flag) or "").lstrip().startswith("{")
+    flags = ("--settings", "--managed-settings")
+    return command.without(*(flag for flag in flags if not (command.value(flag) or "").lstrip().startswith("{")))

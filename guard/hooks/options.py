@@ -21,7 +21,7 @@ _OPTIONS = (*_FOR_USERS, "run", "scope", "label", "observer")
 class Options:
     def __init__(self, words: list[str], variables: Mapping[str, str], folder: str) -> None:
         self.values: dict[str, list[str]] = {name: [] for name in _OPTIONS}
-        self._variables = variables
+        self.variables = variables
         # The hook's working folder follows the agent's `cd`. The project's does not.
         self.project = variables.get("CLAUDE_PROJECT_DIR") or folder
         self._folder = folder
@@ -38,8 +38,8 @@ class Options:
 
     @property
     def state(self) -> StateDir:
-        named = self._variables.get(PROBE_VARIABLE) or self.last("state-dir")
-        return StateDir.locate(named and os.path.join(self._folder, os.path.expanduser(named)), self._variables)
+        named = self.variables.get(PROBE_VARIABLE) or self.last("state-dir")
+        return StateDir.locate(named and os.path.join(self._folder, os.path.expanduser(named)), self.variables)
 
     @property
     def flags(self) -> PolicyFlags:
@@ -55,7 +55,7 @@ class Options:
 
     def policy(self) -> Policy:
         """The file is compared by content, so no edit is missed, whatever the clock says."""
-        flags, variables = self.flags, self._variables
+        flags, variables = self.flags, self.variables
         return _policy(flags, flags.read_file(), variables.get(NOTIFY_VARIABLE), bool(variables.get(PROBE_VARIABLE)))
 
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from guard.base.errors import EvidenceError
 from guard.client.payloads import Payload, Reply
 from guard.config.sources import PolicyFlags
-from guard.hooks.dispatch import payload_of
+from guard.hooks.dispatch import answer, payload_of
 from guard.hooks.events import ALL_EVENTS
 from guard.hooks.failure import failed_outside_a_run
 from guard.hooks.hook import Hook
@@ -28,7 +28,6 @@ class Sessions:
     def __init__(self, *, follows_a_death: bool) -> None:
         self.lock = threading.Condition()
         self._sessions: dict[tuple[str, PolicyFlags], InstalledSession] = {}  # two policies may guard one session
-        self._ended: dict[tuple[str, PolicyFlags], InstalledSession] = {}
         self._lost_evidence = follows_a_death
 
     def answer(self, message: Message) -> Reply:
@@ -59,34 +58,23 @@ class Sessions:
         self._lost_evidence &= not payload.begins_afresh
         if self._lost_evidence:
             raise EvidenceError(_DIED)
-        key, policy = (payload.session, options.policy_source), options.policy()
-        if payload.event == "SessionEnd":
-            reply = self._end_session(key)
-        else:
-            session = self._session(key, options, message, payload)
+        key, policy, reply = (payload.session, options.policy_source), options.policy(), Reply()
+        session = self._sessions.get(key)
+        if payload.event != "SessionEnd":
+            # Recorders run in the background, and one that comes late must not count its switch a second time.
+            if not session or (session.has_ended and payload.event != "PostModelSwitch"):
+                session = self._sessions[key] = InstalledSession(options, payload, self.lock)
             session.adopt(policy)
-            reply = session.dispatch.answer(Hook(session, payload, options.project, message))
+            reply = answer(Hook(session, payload, options.project, message))
+        elif session:
+            self._sessions = {
+                old: each for old, each in self._sessions.items() if old[0] == key[0] or not each.has_ended
+            }
+            session.end_session("the session ended before the turn did")
         if folder := message.variables.get(PROBE_VARIABLE):
             with open(f"{folder}/fired", "a") as fired:
                 print(options.last("scope"), payload.event, file=fired)
         return reply
-
-    def _session(
-        self, key: tuple[str, PolicyFlags], options: Options, message: Message, payload: Payload
-    ) -> InstalledSession:
-        # Recorders run in the background, and one that comes late must not count its switch a second time.
-        if payload.event == "PostModelSwitch" and key in self._ended and key not in self._sessions:
-            return self._ended[key]
-        if key not in self._sessions:
-            cleared = payload.source == "clear"
-            self._sessions[key] = InstalledSession(options, message.variables, key[0], self.lock, cleared=cleared)
-        return self._sessions[key]
-
-    def _end_session(self, key: tuple[str, PolicyFlags]) -> Reply:
-        if session := self._sessions.pop(key, None):
-            self._ended = {old: each for old, each in self._ended.items() if old[0] == key[0]} | {key: session}
-            session.end_session("the session ended before the turn did")
-        return Reply()
 
 
 def main(path: str, listener: int, follows_a_death: bool) -> None:
@@ -95,8 +83,8 @@ def main(path: str, listener: int, follows_a_death: bool) -> None:
     server, pid = Server(path, sessions.answer, socket.socket(fileno=listener)), os.environ.get("CLAUDE_PID", "")
     while not stopped.is_set():
         time.sleep(TICK)
-        idle = 0 if server.is_busy else time.monotonic() - server.last_active
-        if not _is_running(int(pid)) if pid.isdigit() else idle > _IDLE_WITHOUT_A_CLIENT:
+        is_needed = _is_running(int(pid)) if pid.isdigit() else server.idle_seconds < _IDLE_WITHOUT_A_CLIENT
+        if not is_needed:
             server.close()
             break
         sessions.catch_up()

@@ -1,5 +1,6 @@
 """The guard process's end of the stub's socket."""
 
+import marshal
 import os
 import select
 import socket
@@ -7,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from guard.client.payloads import Reply
 from guard.hooks.boundary import SILENCE
@@ -30,7 +31,7 @@ class Message:
     payload: bytes
     connection: socket.socket
     # Until then the stub is told to go on waiting. A guard that is stuck for longer fails closed.
-    busy_until: float = field(default=0)
+    busy_until: float = 0
 
     def allow(self, seconds: float) -> None:
         self.busy_until = time.monotonic() + seconds - SILENCE
@@ -52,12 +53,12 @@ class Server:
         self._waiting: set[Message] = set()
         self._sending = threading.Lock()
         self._is_open = True
-        self.last_active = time.monotonic()
+        self._last_answer = time.monotonic()
         threading.Thread(target=self._accept, daemon=True).start()
 
     @property
-    def is_busy(self) -> bool:
-        return bool(self._waiting)
+    def idle_seconds(self) -> float:
+        return 0 if self._waiting else time.monotonic() - self._last_answer
 
     def close(self) -> None:
         self._is_open = False
@@ -91,8 +92,10 @@ class Server:
 
     def _serve(self, connection: socket.socket) -> None:
         """A stub that gets no reply fails closed, so nothing more need be done about an error here."""
-        with connection, suppress(OSError, ValueError, CancelledError):
-            message = _receive(connection)
+        with connection, connection.makefile("rb") as stream, suppress(OSError, EOFError, ValueError, CancelledError):
+            words, environment, folder, payload = marshal.load(stream)
+            variables = {os.fsdecode(name): os.fsdecode(value) for name, value in environment.items()}
+            message = Message(words, variables, folder, payload, connection)
             with self._sending:
                 self._waiting.add(message)
             try:
@@ -100,24 +103,5 @@ class Server:
             finally:
                 with self._sending:
                     self._waiting.remove(message)
-                    self.last_active = time.monotonic()
-            connection.sendall(f"{reply.status}\0{reply.stdout}\0{reply.stderr}\0".encode(errors="backslashreplace"))
-
-
-def _receive(connection: socket.socket) -> Message:
-    with connection.makefile("rb") as stream:
-        length = int(stream.read(10))
-        data = stream.read(length)
-    if len(data) < length:
-        raise CancelledError
-    word_count, variable_count, rest = data.split(b"\0", 2)
-    *fields, payload = rest.split(b"\0", 1 + int(word_count) + int(variable_count))
-    folder, *texts = map(os.fsdecode, fields)
-    words, variables = texts[: int(word_count)], texts[int(word_count) :]
-    return Message(
-        words,
-        {name: value for name, _, value in (each.partition("=") for each in variables)},
-        folder,
-        payload,
-        connection,
-    )
+                    self._last_answer = time.monotonic()
+            connection.sendall(marshal.dumps(reply.encoded()))

@@ -14,7 +14,7 @@ from guard.core.client import Client
 from guard.core.transcripts import Transcripts
 from guard.core.wire import Wire
 from guard.hooks.boundary import NOT_THIS_RUN, RUN_VARIABLE
-from guard.hooks.dispatch import Dispatch, payload_of
+from guard.hooks.dispatch import answer, payload_of
 from guard.hooks.events import ALL_EVENTS, GATE
 from guard.hooks.failure import failed_outside_a_run, failure_reply
 from guard.hooks.hook import Hook, HookedClient
@@ -45,7 +45,6 @@ class Member:
         self.relay = route and Relay(route, self.wire, guard.folder, self._timeouts(), guard.shim_folder)
         self.variables = self.relay.variables if self.relay else {}
         self._hooked = HookedClient(self.client, self.transcripts, guard.lock)
-        self._dispatch = Dispatch()
         self._server = Server(new_socket(), self._answer)
         self.environment = guard.with_shim(setup.environment) | self.variables | {RUN_VARIABLE: self._server.path}
         self._pid: str | None = None
@@ -140,7 +139,7 @@ class Member:
             # Some of a script's clients may run no hooks, so for all of them the relay does the gate's work.
             if payload.event not in ALL_EVENTS or self.client.is_shared:
                 return Reply()
-            return self._dispatch.answer(Hook(self._hooked, payload, options.project, message))
+            return answer(Hook(self._hooked, payload, options.project, message))
 
     def _is_witness_of(self, hook_variables: dict[str, str]) -> bool:
         """Not of a client that the agent started by its path, which has lost the relay's variables."""
