@@ -6,7 +6,9 @@ A line keeps the author that it had when it was first seen. What was there at th
 import os
 import time
 
+from guard.artifacts.git_history import tips
 from guard.repository.authors import NOBODY, Author, Authors, author_of_brought
+from guard.repository.brought import brought_lines
 from guard.repository.claims import assign
 from guard.repository.commits import Commits
 from guard.repository.lines import Line
@@ -20,7 +22,8 @@ class CheckoutWork:
         self.first_seen = time.time()
         self.looked = made_at or self.first_seen
         self.tree = WorkingTree(top, unwatched)
-        self.commits = Commits(top, old_tips, is_new=bool(made_at))
+        self.commits = Commits(top, is_new=bool(made_at))
+        self._old_tips = old_tips
         self.lines: list[tuple[Line, Author]] = []
         self.shared_steps: set[tuple[str, str]] = set()  # pairs of blobs with someone else's lines between them
         self._untouched = {} if made_at else self.tree.uncommitted()
@@ -55,8 +58,8 @@ class CheckoutWork:
 
     def _claim(self, lines: list[Line], authors: Authors, own_commits: set[str]) -> None:
         by_path = {path: authors.of_file(f"{self.top}/{path}", self.looked) for path in {line.path for line in lines}}
-        brought = self.commits.brought([line for line in lines if by_path[line.path].by_command], own_commits)
+        by_command = [line for line in lines if by_path[line.path].by_command]
+        brought = brought_lines(self.tree, self._old_tips | (tips(self.top) - own_commits), by_command)
         for line in lines:
-            brought[line.path, line.key] -= 1
-            author = by_path[line.path] if brought[line.path, line.key] < 0 else author_of_brought(by_path[line.path])
+            author = author_of_brought(by_path[line.path]) if line in brought else by_path[line.path]
             self._claims.append((line.own_path, line.key, author))

@@ -6,7 +6,8 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from guard.base.git import git, separated
+from guard.artifacts.git_history import steps_in
+from guard.base.git import git
 from guard.records.sidecar import SUFFIX
 
 RECORDS = ".model-floor/runs"
@@ -16,7 +17,7 @@ SUBMODULE = "160000"
 
 _NOT_LINES = (f":(exclude,glob){RECORDS}/*.json", f":(exclude,icase)*{SUFFIX}", f":(exclude)*{SIGNATURE}")
 _DIFF = ("diff-tree", "-r", "-z", "--raw", "--patch", "-U0", "--full-index")
-_WHAT_DIFFERS = ("--find-renames", "--ignore-cr-at-eol", "--ignore-submodules=none")
+_WHAT_DIFFERS = ("--ignore-cr-at-eol", "--ignore-submodules=none")
 _BLOBS = re.compile(rb"^index (\w+)\.\.(\w+)", re.MULTILINE)
 _HUNK = re.compile(rb"@@ -(\d+)\S* \+(\d+)")
 
@@ -27,6 +28,7 @@ class Line(NamedTuple):
     number: int = 0  # in the new text if added, else in the old; 0 for a whole file
     former_path: str = ""  # differs after a rename
     blobs: tuple[str, str] = ("", "")  # of the old text and the new; zeros for no file
+    size: int = 1  # less the white space around it
 
     @property
     def is_added(self) -> bool:
@@ -46,32 +48,31 @@ def whole_file_hash(blob: str) -> str:
     return hashlib.sha256(f"blob {blob}".encode()).hexdigest()[:32]  # with a space, which no line's hash covers
 
 
-def changed_lines(folder: str, old: str, new: str, env: Mapping[str, str] = {}) -> list[Line]:
+def changed_lines(folder: str, old: str, new: str, env: Mapping[str, str] = {}, *, renames: bool = True) -> list[Line]:
     """A file that differs but shows no lines, such as a binary one, is one line."""
     settings = (f"core.bigFileThreshold={LARGEST_TEXT}", "diff.renameLimit=1000")
     variables = {**env, "GIT_LITERAL_PATHSPECS": "0", "GIT_DIFF_OPTS": ""}
-    output = git(folder, *_DIFF, *_WHAT_DIFFERS, old, new, "--", *_NOT_LINES, env=variables, settings=settings)
+    options = (*_DIFF, *_WHAT_DIFFERS, "--find-renames" if renames else "--no-renames")
+    output = git(folder, *options, old, new, "--", *_NOT_LINES, env=variables, settings=settings)
     listing, _, patch = output.partition(b"\0\0")
     sections = (each for each in patch.split(b"\ndiff --git ") if each)
     by_blobs = {(ids[1].decode(), ids[2].decode()): each for each in sections if (ids := _BLOBS.search(each))}
-    fields = iter(separated(listing.rstrip(b"\0") + b"\0") if listing else ())
     lines = []
-    for header in fields:
-        old_mode, new_mode, old_blob, new_blob, status = header[1:].split()
-        former = next(fields)
-        path = next(fields) if status[0] == "R" else former
-        sign, blob = ("-", old_blob) if status == "D" else ("+", new_blob)
-        section = b"" if SUBMODULE in (old_mode, new_mode) else by_blobs.get((old_blob, new_blob), b"")
-        found = list(_keys(section)) or [(sign + whole_file_hash(blob), 0)]
-        lines += [Line(path, key, number, former, (old_blob, new_blob)) for key, number in found]
+    for step in steps_in(listing.rstrip(b"\0") + b"\0") if listing else ():
+        blobs = step.old_blob, step.new_blob
+        whole = "-" + whole_file_hash(step.old_blob) if step.status == "D" else "+" + whole_file_hash(step.new_blob)
+        section = b"" if SUBMODULE in (step.old_mode, step.new_mode) else by_blobs.get(blobs, b"")
+        found = list(_rows(section)) or [(whole, 0, 1)]
+        lines += [Line(step.path, key, number, step.former_path, blobs, size) for key, number, size in found]
     return lines
 
 
-def _keys(section: bytes) -> Iterator[tuple[str, int]]:
+def _rows(section: bytes) -> Iterator[tuple[str, int, int]]:
+    """The key, number and size of each changed line."""
     numbers: dict[bytes, int] = {}
     for row in section.split(b"\n"):
         if (sign := row[:1]) in numbers:
-            yield os.fsdecode(sign) + line_hash(row[1:]), numbers[sign]
+            yield os.fsdecode(sign) + line_hash(row[1:]), numbers[sign], len(row[1:].strip())
             numbers[sign] += 1
         elif hunk := _HUNK.match(row):
             numbers = {b"-": int(hunk[1]), b"+": int(hunk[2])}

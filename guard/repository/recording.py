@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from guard.artifacts.from_git import tips
+from guard.artifacts.git_history import stashes, tips
 from guard.artifacts.recorded_text import RecordedTexts
 from guard.artifacts.spans import Span, Spans
 from guard.base.errors import UsageError
@@ -36,8 +36,8 @@ class Recording:
         self._texts = texts
         self._began = time.time()
         self._state = os.path.realpath(state.path) + "/"
-        self._old_tips = tips(self.top, "refs/stash")
         try:
+            self._old_tips = tips(self.top) | stashes(self.top)
             self._home = CheckoutWork(self.top, self._state, self._old_tips)
         except GitError as error:
             raise UsageError(f"--git can't read the checkout {self.top}: {error}") from None

@@ -20,9 +20,13 @@ class Versions(NamedTuple):
     present: str | None
 
 
+def version(mode: str, blob: str) -> str | None:
+    return None if mode == _ABSENT else f"{mode} {blob}"
+
+
 class WorkingTree:
     def __init__(self, top: str, unwatched: str) -> None:
-        self._top, self._unwatched = top, unwatched
+        self.top, self._unwatched = top, unwatched
         self._scratch = tempfile.TemporaryDirectory(prefix="model-floor-git-", ignore_cleanup_errors=True)
         self.repository = os.path.join(top, git_line(top, "rev-parse", "--git-common-dir"))
         os.makedirs(f"{self._scratch.name}/objects/info")
@@ -33,14 +37,14 @@ class WorkingTree:
     def uncommitted(self) -> dict[str, Versions]:
         committed: dict[str, str | None] = {}
         present = set()
-        for entry in separated(git(self._top, *_STATUS)):
+        for entry in separated(git(self.top, *_STATUS)):
             if entry[0] == "?":
                 committed.setdefault(entry[2:], None)
                 present.add(entry[2:])
             elif entry[0] in "1u":
                 *fields, path = entry.split(" ", 8 if entry[0] == "1" else 10)
                 mode, blob, mode_now = (fields[at] for at in ((3, 6, 5) if entry[0] == "1" else (4, 8, 6)))
-                committed[path] = None if mode == _ABSENT else f"{mode} {blob}"
+                committed[path] = version(mode, blob)
                 present |= set() if mode_now == _ABSENT else {path}
         stored = self._store(present)
         return {
@@ -49,17 +53,17 @@ class WorkingTree:
             if path in stored or path not in present
         }
 
-    def lines(self, files: dict[str, Versions]) -> list[Line]:
+    def lines(self, files: dict[str, Versions], *, renames: bool = True) -> list[Line]:
         if not files:
             return []
         old, new = (self._tree({path: pair[side] for path, pair in files.items()}) for side in (0, 1))
-        return changed_lines(self._top, old, new, self._objects)
+        return changed_lines(self.top, old, new, self._objects, renames=renames)
 
     def _store(self, paths: set[str]) -> dict[str, str]:
         """Through the repository's filters, as a commit would. The index that is kept spares git unchanged files."""
         sizes = {}
         for path in paths:
-            full = f"{self._top}/{path}"
+            full = f"{self.top}/{path}"
             is_ours = not path.endswith("/") and not full.startswith(self._unwatched)  # with a slash, another checkout
             with suppress(OSError):
                 if is_ours and (os.path.islink(full) or os.access(full, os.R_OK)):
@@ -86,4 +90,4 @@ class WorkingTree:
 
     def _git(self, index: str, *arguments: str, feed: bytes = b"") -> bytes:
         env = self._objects | {"GIT_INDEX_FILE": f"{self._scratch.name}/{index}"}
-        return git(self._top, *arguments, feed=feed, env=env, settings=(*_SCRATCH, "core.sparseCheckout=false"))
+        return git(self.top, *arguments, feed=feed, env=env, settings=(*_SCRATCH, "core.sparseCheckout=false"))

@@ -355,3 +355,40 @@ def test_without_a_reflog_the_run_does_not_start(project):
     project.shell("git config core.logAllRefUpdates false; rm -r .git/logs")
     with pytest.raises(UsageError, match="logAllRefUpdates"):
         Run(project)
+
+
+EARLY = f"echo 'early = 1' >> app.py; {COMMIT}"
+LATE = f"seq -f 'late = %g' 9 >> app.py; {COMMIT}"
+
+
+@pytest.mark.parametrize(
+    ("theirs", "bring"),
+    [
+        (f"{EARLY}; {LATE}", "git cherry-pick -n theirs~1"),
+        (f"{EARLY}; git revert --no-edit HEAD", "git cherry-pick -n theirs~1"),
+        (f"{EARLY}; {LATE}", "git merge -q --squash theirs~1"),
+        (f"{EARLY}; {LATE}", "git show theirs~1 | git apply"),
+        (f"echo 'early = 1' >> app.py; {LATE}; sed -i /late/d app.py; {COMMIT}", "git merge -q --squash theirs"),
+        (
+            f"echo 'early = 1' >> app.py; {LATE}; sed -i /late/d app.py; {COMMIT}; {LATE}",
+            "git merge -q --squash theirs~1",
+        ),
+        (f"{EARLY}; {LATE}; git merge -q --no-edit night", "git cherry-pick -n theirs~2"),
+        ("echo 'early = 1' >> app.py; git stash -q; echo a > a; git stash -qu", "git stash apply -q stash@{1}"),
+    ],
+    ids=["picked", "since reverted", "squashed", "patch", "cut down", "built on", "since merged", "older stash"],
+)
+def test_part_of_another_branch_is_not_credited_in_a_file_that_has_changed_since(project, theirs, bring):
+    project.shell(f"git branch theirs; sed -i 1d app.py; {COMMIT}; git tag base")
+    project.shell(f"git switch -q theirs; {theirs}; git switch -q night")
+    with project.run() as run:
+        run.bash(f"{bring}; echo ours >> app.py; {COMMIT}")
+    assert project.review(4, base="base") == {"app.py": {"approved": 1, "unrecorded": 1}}
+
+
+@pytest.mark.parametrize("theirs", ["\\n", "\\n}\\ntheirs()\\n"])
+def test_blank_lines_and_brackets_do_not_give_a_change_to_another_branch(project, theirs):
+    project.shell(f"git switch -qc theirs; printf '{theirs}' >> old.py; {COMMIT}; git switch -q night")
+    with project.run() as run:
+        run.bash(f"printf '\\n}}\\nours()\\n' >> old.py; {COMMIT}")
+    assert project.review(0) == approved(old_py=3)

@@ -1,6 +1,7 @@
 """Agents that use git and the shell on artifacts and their sidecars."""
 
 import json
+import time
 
 import pytest
 
@@ -78,6 +79,18 @@ def test_text_keeps_its_makers_for_a_higher_floor(job, how):
         artifact, job.script = "drafts/a.md", in_turn(shell("git merge other"), *then)
     assert job.run(*WITH_SHELL, policy=("--floor", FLOOR, *DRAFTS)).returncode == 0
     assert (job.verify(artifact), job.verify(artifact, "--floor", FLOOR)) == (0, 3)
+
+
+def test_an_early_text_of_another_branch_is_not_the_runs(job):
+    job.commit()
+    job.call(["git", "checkout", "-qb", "other"])
+    for text in ("early", "late"):
+        job.put("draft.md", text)
+        job.commit()
+    job.call(["git", "checkout", "-q", "-"])
+    time.sleep(1)  # or the reflog, which has whole seconds, would show the run visiting that commit
+    job.script = in_turn(shell("git cherry-pick -n other~1"))
+    assert (job.run(*WITH_SHELL).returncode, job.draft.read_text(), job.verify()) == (4, "early", 4)
 
 
 def test_under_git_a_copy_of_text_that_a_sidecar_calls_weak_is_not_approved(job):

@@ -1,0 +1,82 @@
+"""Questions about a checkout's commits: where HEAD has been, and what other branches hold."""
+
+import os
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from guard.base.git import GitError, git, git_line, separated
+
+# As `steps_in` reads it, whatever the user's settings.
+RAW_LOG = ("log", "--format=", "--raw", "-z", "--no-abbrev", "--no-renames", "--no-show-signature", "--full-history")
+
+_BRANCHES = 50  # the most recent, which is where an agent takes files from
+
+
+class Step(NamedTuple):
+    """One file, between two trees. Where there is no file, the mode and the blob are zeros."""
+
+    old_mode: str
+    new_mode: str
+    old_blob: str
+    new_blob: str
+    status: str
+    former_path: str  # differs after a rename
+    path: str
+
+
+class Move(NamedTuple):
+    """Of HEAD."""
+
+    commit: str
+    parents: str
+    selector: str  # HEAD@{SECONDS}
+    action: str
+
+    @property
+    def when(self) -> int:
+        return int(self.selector.removeprefix("HEAD@{").removesuffix("}"))
+
+
+def steps_in(listing: bytes) -> Iterator[Step]:
+    """From git's `--raw -z`."""
+    fields = iter(separated(listing))
+    for header in fields:
+        old_mode, new_mode, old_blob, new_blob, status = header[1:].split()
+        former = next(fields)
+        yield Step(old_mode, new_mode, old_blob, new_blob, status, former, next(fields) if "R" in status else former)
+
+
+def steps_elsewhere(top: str, tips: set[str], paths: Collection[str]) -> list[Step]:
+    """What the commits that HEAD lacks did to these files, oldest first."""
+    if not paths or not tips:
+        return []
+    named = paths if len(paths) < 100 else [os.path.commonpath(list(paths)) or "."]  # git slows down with each path
+    options = ("--diff-merges=separate", "--root", "--topo-order", "--reverse", "--ignore-missing")
+    log = git(top, *RAW_LOG, *options, *tips, "^HEAD", "--", *named, settings=["log.follow=false"])
+    return [step for step in steps_in(log) if step.path in paths]
+
+
+def tips(top: str) -> set[str]:
+    """The commits that a command may take text from."""
+    found = set()
+    with suppress(GitError):
+        options = ("--sort=-committerdate", f"--count={_BRANCHES}", "--format=%(objectname)")
+        found |= set(git_line(top, "for-each-ref", *options, "refs/heads", "refs/remotes").split())
+        named = ("HEAD", "FETCH_HEAD", "MERGE_HEAD")
+        found |= set(git_line(top, "rev-list", "--no-walk", "--ignore-missing", *named, "--").split())
+    return found
+
+
+def stashes(top: str) -> set[str]:
+    return set(git_line(top, "rev-list", "--walk-reflogs", "--ignore-missing", "refs/stash", "--").split())
+
+
+def reflog(top: str, most: int) -> list[Move]:
+    """Newest first."""
+    options = ("--walk-reflogs", f"-{most}", "--date=unix", "--no-show-signature", "--format=%H%x00%P%x00%gd%x00%gs")
+    try:
+        log = git(top, "log", *options, "HEAD", "--")
+    except GitError:  # nothing is committed yet
+        return []
+    return [Move(*entry.split("\0")) for entry in os.fsdecode(log).split("\n")[:-1]]
