@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 
-from guard.artifacts.git_history import RAW_LOG, reflog, steps_elsewhere, steps_in, tips
+from guard.artifacts.git_history import logged_steps, reflog, steps_elsewhere, tips
 from guard.base.git import GitError, git
 from guard.client.checkouts import Checkout
 
@@ -40,7 +40,7 @@ class GitWatch:
         committed = set()
         # The reflog has whole seconds, so it may list a commit from just before the run.
         if own and (new := own.intersection(_lines(top, "rev-list", *own, "--not", *old_tips))):
-            committed = {step.path for step in steps_in(git(top, *RAW_LOG, "--root", "--no-walk", *new, "--"))}
+            committed = {step.path for step in logged_steps(top, "--no-walk", *new, "--")}
         all_tips = old_tips | tips(top) | {move.commit for move in moves}
         return _held_by(top, old_tips, names & committed) | _held_by(top, all_tips, names - committed)
 

@@ -7,9 +7,7 @@ from typing import NamedTuple
 
 from guard.base.git import GitError, git, git_line, separated
 
-# As `steps_in` reads it, whatever the user's settings.
-RAW_LOG = ("log", "--format=", "--raw", "-z", "--no-abbrev", "--no-renames", "--no-show-signature", "--full-history")
-
+_RAW = ("--format=", "--raw", "-z", "--no-abbrev", "--no-renames", "--no-follow", "--no-show-signature", "--root")
 _BRANCHES = 50  # the most recent, which is where an agent takes files from
 
 
@@ -47,14 +45,18 @@ def steps_in(listing: bytes) -> Iterator[Step]:
         yield Step(old_mode, new_mode, old_blob, new_blob, status, former, next(fields) if "R" in status else former)
 
 
+def logged_steps(top: str, *arguments: str) -> list[Step]:
+    """From `git log`, whatever the user's settings for it."""
+    return list(steps_in(git(top, "log", *_RAW, "--full-history", *arguments, settings=["log.diffMerges=separate"])))
+
+
 def steps_elsewhere(top: str, tips: set[str], paths: Collection[str]) -> list[Step]:
     """What the commits that HEAD lacks did to these files, oldest first."""
     if not paths or not tips:
         return []
     named = paths if len(paths) < 100 else [os.path.commonpath(list(paths)) or "."]  # git slows down with each path
-    options = ("--diff-merges=separate", "--root", "--topo-order", "--reverse", "--ignore-missing")
-    log = git(top, *RAW_LOG, *options, *tips, "^HEAD", "--", *named, settings=["log.follow=false"])
-    return [step for step in steps_in(log) if step.path in paths]
+    steps = logged_steps(top, "-m", "--topo-order", "--reverse", "--ignore-missing", *tips, "^HEAD", "--", *named)
+    return [step for step in steps if step.path in paths]
 
 
 def tips(top: str) -> set[str]:

@@ -11,7 +11,7 @@ from guard.base.git import GitError, git, git_line
 from guard.policy.rules import Policy
 from guard.repository.claims import assign
 from guard.repository.lines import LARGEST_TEXT, Line, line_hash, whole_file_hash
-from guard.repository.record import Credit, claims_of, credits_of, read_records
+from guard.repository.record import Credit, claims_of, credits_of, read_records, records_in
 from guard.repository.review import top_of
 
 _ORIGIN = re.compile(rb"^([0-9a-f]{40,}) \d+ \d+.*\n(?:[^\t].*\n)*?committer-time (-?\d+)\n", re.MULTILINE)
@@ -33,9 +33,9 @@ def blame(file: str, policy: Policy) -> tuple[list[tuple[bytes, Credit | None]],
     else:
         texts = content.removesuffix(b"\n").split(b"\n") if content else []
         hashes, origins = list(map(line_hash, texts)), _origins(top, path, len(texts))
-    records, problems = read_records(top)
-    records.sort(key=lambda record: (record.began, record.seal.timestamp), reverse=True)
-    credits = [credit for record in records for credit in credits_of(record, policy)]
+    records, problems = read_records(records_in(top))
+    newest_first = sorted(records.values(), key=lambda record: (record.began, record.seal.timestamp), reverse=True)
+    credits = [credit for record in newest_first for credit in credits_of(record, policy)]
 
     def may_claim(credit: Credit, line: Line) -> bool:
         """Lines such as `}` repeat, and a run did not write those that were committed before it."""

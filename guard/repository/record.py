@@ -1,7 +1,7 @@
 """A run's record in a repository: an in-toto Statement, for its writer and every reader."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Generic, Literal, NamedTuple, TypeVar
 
@@ -86,12 +86,19 @@ def parse_record(path: str, content: bytes) -> RunRecord:
     return record
 
 
-def read_records(top: str) -> tuple[list[RunRecord], list[str]]:
-    """Those in a checkout, and a problem for each that can't be used."""
-    records, problems = [], []
-    for path in filter(is_record, map(str, Path(top, RECORDS).glob("*.json"))):
+def records_in(top: str) -> list[str]:
+    """The paths of a checkout's records, and of their signatures."""
+    return [str(path) for path in Path(top, RECORDS).glob("*.json")]
+
+
+def read_records(
+    paths: Iterable[str], read: Callable[[str], bytes] = read_bytes
+) -> tuple[dict[str, RunRecord], list[str]]:
+    """Those among these files, by path, and a problem for each that can't be used."""
+    records, problems = {}, []
+    for path in filter(is_record, paths):
         try:
-            records.append(parse_record(path, read_bytes(path)))
+            records[path] = parse_record(path, read(path))
         except (EvidenceError, OSError) as error:
             problems.append(describe(error))
     return records, problems

@@ -24,7 +24,7 @@ from guard.records.types import Seal
 from guard.repository.authors import Authors
 from guard.repository.checkout_work import CheckoutWork
 from guard.repository.lines import RECORDS
-from guard.repository.record import LINES_TYPE, RunRecord, Statement, Subject, Work, read_records
+from guard.repository.record import LINES_TYPE, RunRecord, Statement, Subject, Work, read_records, records_in
 
 
 class Recording:
@@ -125,7 +125,8 @@ class Recording:
         """Their blobs, from the records. Those of committed sidecars are remembered too."""
         names = os.fsdecode(git(self.top, "ls-files", "-z")).split("\0")
         self._texts.remember(f"{self.top}/{name.removesuffix(SUFFIX)}" for name in names if name.endswith(SUFFIX))
-        weak = (record for record in read_records(self.top)[0] if record.seal.verdict == BELOW_FLOOR)
+        records, _ = read_records(records_in(self.top))
+        weak = (record for record in records.values() if record.seal.verdict == BELOW_FLOOR)
         return {blob for record in weak for work in record.files for _, blob in work.steps}
 
     def _statement(self, seal: Seal) -> Statement[RunRecord]:

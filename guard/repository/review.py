@@ -2,15 +2,16 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from io import BytesIO
 from typing import TYPE_CHECKING
 
+from guard.artifacts.git_history import logged_steps, steps_in
 from guard.base.codec import digest_bytes
-from guard.base.errors import EvidenceError, UsageError
+from guard.base.errors import UsageError
 from guard.base.files import located
 from guard.base.git import GitError, git, git_line, separated
 from guard.config.sources import DEFAULT_FILE, NoPolicyError, PolicyFlags, build_policy, policy_variables
@@ -24,8 +25,8 @@ from guard.repository.record import (
     claims_of,
     credits_of,
     is_record,
-    parse_record,
     read_records,
+    records_in,
     verdict_of,
 )
 
@@ -62,30 +63,45 @@ def review(base: str, flags: PolicyFlags, key: "PublicKey | None", *, allow_unre
     head = _commit(top, "HEAD", "nothing is committed yet, and --diff judges commits.")
     tip = _commit(top, base, f"{base} is not a commit here. Fetch it; with actions/checkout, set fetch-depth: 0.")
     since, policy = _merge_base(top, base, tip, head), _policy(top, base, tip, flags)
-    files, problems = _records_since(top, since, head)
-    credits: list[Credit] = []
-    for path in filter(is_record, files):
-        try:
-            record = parse_record(path, files[path])
-        except EvidenceError as error:
-            problems.append(str(error))
-            continue
+    credits, problems = _credits_since(top, since, head, policy, key)
+    lines = _owned(top, head, changed_lines(top, since, head), credits)
+    if not all(owner for _, owner in lines):
+        left, damaged = _left_by_weak_runs(top, tip, policy)
+        lines = [(line, owner or left.get((line.path, line.blobs[1]))) for line, owner in lines]
+        if allow_unrecorded and not all(owner for _, owner in lines):
+            remedy = "Check what its run left behind, then remove it in a pull request of its own"
+            problems += [f"in {base}, {each}. The unrecorded lines may be that run's. {remedy}" for each in damaged]
+    return Review(since, head, policy, lines, problems, allow_unrecorded)
+
+
+def _credits_since(
+    top: str, since: str, head: str, policy: Policy, key: "PublicKey | None"
+) -> tuple[list[Credit], list[str]]:
+    """From the records that the commits added, with their problems. The worst come first, and so claim a line first."""
+    steps = list(steps_in(git(top, "diff-tree", "-r", "-z", "--no-renames", since, head, "--", RECORDS)))
+    changed = [step.path for step in steps if step.status not in ("A", "D") and is_record(step.path)]
+    files = _contents(top, {step.path: step.new_blob for step in steps if step.status != "D"})
+    records, problems = read_records((path for path in files if path not in changed), files.__getitem__)
+    problems += [f"the record {os.path.basename(path)} was changed after it was merged" for path in changed]
+    credits = []
+    for path, record in records.items():
         objection = key.objection(files.get(path + SIGNATURE), digest_bytes(files[path]), []) if key else None
         credits += credits_of(record, policy, objection and f"its record can't approve: {objection}")
-    for path, content in _removed_records(top, since, head, files).items():
-        try:
-            credits += _refusing([parse_record(path, content)], policy)
-        except EvidenceError as error:
-            problems.append(f"{error}. Removing it does not show who wrote its lines")
-    credits.sort(key=lambda credit: WORST_FIRST.index(credit.judgement.verdict))  # if two claim a line, the worse
-    lines = changed_lines(top, since, head)
+    ever_added = logged_steps(top, "--diff-filter=A", f"{since}..{head}", "--", RECORDS)
+    removed = _contents(top, {step.path: step.new_blob for step in ever_added if step.path not in files})
+    records, damaged = read_records(removed, removed.__getitem__)
+    problems += [f"{each}. Removing it does not show who wrote its lines" for each in damaged]
+    credits += _refusing(records.values(), policy)
+    return sorted(credits, key=lambda credit: WORST_FIRST.index(credit.judgement.verdict)), problems
+
+
+def _owned(top: str, head: str, lines: list[Line], credits: list[Credit]) -> list[tuple[Line, Credit | None]]:
     paths = cache(lambda: set(separated(git(top, "ls-tree", "-r", "-z", "--name-only", head))))
     owners = assign(lines, claims_of(credits), lambda path: path not in paths())
     by_path = defaultdict(list)
     for credit in credits:
         by_path[credit.work.path].append(credit)
     of_steps = cache(lambda path, blobs: _credit_for_steps(by_path[path], *blobs))
-    left_by_refused = cache(lambda: _by_text_left(_refusing(read_records(top)[0], policy)))
 
     def settle(line: Line, owner: Credit | None) -> Credit | None:
         old, new = line.blobs
@@ -93,21 +109,25 @@ def review(base: str, flags: PolicyFlags, key: "PublicKey | None", *, allow_unre
             path = owner.work.path if owner else line.path
             refusal = next((each for each in by_path[path] if each.judgement.verdict != APPROVED), None)
             owner = refusal or (of_steps(path, line.blobs) and owner)
-        return owner or of_steps(line.path, line.blobs) or left_by_refused().get((line.path, new))
+        return owner or of_steps(line.path, line.blobs)
 
-    judged = [(line, settle(line, owner)) for line, owner in zip(lines, owners, strict=True)]
-    return Review(since, head, policy, judged, problems, allow_unrecorded)
+    return [(line, settle(line, owner)) for line, owner in zip(lines, owners, strict=True)]
+
+
+def _left_by_weak_runs(top: str, tip: str, policy: Policy) -> tuple[dict[tuple[str, str], Credit], list[str]]:
+    """Files by path and blob, from the records of the base and the checkout, and the problems with the base's."""
+    entries = (entry.partition("\t") for entry in separated(git(top, "ls-tree", "-r", "-z", tip, "--", RECORDS)))
+    files = _contents(top, {f"{top}/{path}": facts.split()[2] for facts, _, path in entries})
+    merged, damaged = read_records(files, files.__getitem__)
+    others, _ = read_records(path for path in records_in(top) if path not in files)
+    credits = _refusing((merged | others).values(), policy)
+    return {(each.work.path, new): each for each in credits for _, new in each.work.steps if new.strip("0")}, damaged
 
 
 def _refusing(records: Iterable[RunRecord], policy: Policy) -> list[Credit]:
     """A record that the branch does not add can't approve, but what it refuses stays refused."""
     credits = (credit for record in records for credit in credits_of(record, policy))
     return [credit for credit in credits if credit.judgement.verdict == BELOW_FLOOR]
-
-
-def _by_text_left(credits: list[Credit]) -> dict[tuple[str, str], Credit]:
-    """By path and blob."""
-    return {(credit.work.path, new): credit for credit in credits for _, new in credit.work.steps if new.strip("0")}
 
 
 def _credit_for_steps(credits: list[Credit], old: str, new: str) -> Credit | None:
@@ -167,29 +187,8 @@ def _policy(top: str, base: str, tip: str, flags: PolicyFlags) -> Policy:
     raise UsageError(f"no floor is set: the policy comes from the base, and {base} has no {name}. Pass --floor alone.")
 
 
-def _records_since(top: str, since: str, head: str) -> tuple[dict[str, bytes], list[str]]:
-    """The records that were added with their signatures, and a problem for each older one that was changed."""
-    fields = separated(git(top, "diff-tree", "-r", "-z", "--no-renames", "--diff-filter=d", since, head, "--", RECORDS))
-    blobs, problems = {}, []
-    for header, path in zip(fields[::2], fields[1::2], strict=True):
-        *_, blob, status = header.split()
-        if status != "A" and is_record(path):
-            problems.append(f"the record {os.path.basename(path)} was changed after it was merged")
-        else:
-            blobs[path] = blob
-    return dict(zip(blobs, _contents(top, list(blobs.values())), strict=True)), problems
-
-
-def _removed_records(top: str, since: str, head: str, kept: Container[str]) -> dict[str, bytes]:
-    """Those that one commit added and a later one removed."""
-    options = ("--format=", "--raw", "-z", "--no-abbrev", "--no-renames", "--no-show-signature", "--diff-filter=A")
-    fields = separated(git(top, "log", *options, "--full-history", f"{since}..{head}", "--", RECORDS))
-    added = {path: header.split()[3] for header, path in zip(fields[::2], fields[1::2], strict=True)}
-    blobs = {path: blob for path, blob in added.items() if is_record(path) and path not in kept}
-    return dict(zip(blobs, _contents(top, list(blobs.values())), strict=True))
-
-
-def _contents(top: str, blobs: list[str]) -> Iterator[bytes]:
-    output = BytesIO(git(top, "cat-file", "--batch=%(objectsize)", feed="\n".join(blobs).encode()))
-    for size in output:
-        yield output.read(int(size) + 1)[:-1] if size.strip().isdigit() else b""
+def _contents(top: str, blobs: dict[str, str]) -> dict[str, bytes]:
+    """By the same paths."""
+    output = BytesIO(git(top, "cat-file", "--batch=%(objectsize)", feed="\n".join(blobs.values()).encode()))
+    contents = (output.read(int(size) + 1)[:-1] if size.strip().isdigit() else b"" for size in output)
+    return dict(zip(blobs, contents, strict=True))

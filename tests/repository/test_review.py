@@ -211,3 +211,27 @@ def test_a_damaged_record_is_not_excused_by_its_removal(project):
     project.put({"weak.py": "one\n", ".model-floor/runs/damaged.json": "{"})
     project.shell(f"{COMMIT}; git rm -rq .model-floor; git commit -qm tidy")
     assert project.review(4, "--allow-unrecorded") == {"weak.py": {"unrecorded": 1}}
+
+
+@pytest.mark.parametrize("then", ["true", "git rm -rq .model-floor"], ids=["kept", "removed"])
+@pytest.mark.parametrize(("damage", "status"), [("true", 3), ("truncate -s 200 .model-floor/runs/*", 4)])
+def test_a_weak_runs_leftover_file_is_not_excused_whatever_became_of_its_record(project, damage, status, then):
+    with project.run() as run:
+        run.write("weak.py", "one\ntwo\n", WEAK)
+    project.shell(f"{damage}; git commit -qam damage --allow-empty; git push -q origin HEAD:main; {then}; {COMMIT}")
+    assert "weak.py" in project.review(status, "--allow-unrecorded")
+
+
+def test_a_damaged_record_in_the_base_blocks_only_unrecorded_lines_until_it_is_removed(project):
+    project.put({".model-floor/runs/damaged.json": "{"})
+    project.shell(f"{COMMIT}; git push -q origin HEAD:main")
+    with project.run() as run:
+        run.bash(f"echo a > a.md; {COMMIT}")
+    project.review(0, "--allow-unrecorded")
+    project.shell(f"echo mine >> a.md; {COMMIT}")
+    done = project.command("verify", "--diff", "origin/main", "--allow-unrecorded")
+    assert (done.exit_code, "remove it in a pull request of its own" in " ".join(done.output.split())) == (4, True)
+    project.shell(f"git switch -qc repair origin/main; git rm -qr .model-floor; {COMMIT}")
+    project.review(0)
+    project.shell("git push -q origin HEAD:main; git switch -q night")
+    project.review(0, "--allow-unrecorded")
