@@ -162,6 +162,36 @@ tests:
               description: Start with `model-floor show --run died`.
               runbook: http://prometheus.example.com/user/runbook.html#modelfloorrundied
 
+  - name: A runner that stops pushing while its run is below the floor pages for 15 minutes
+    interval: 1m
+    input_series:
+      - *up
+      - series: 'model_floor_open_switch_timestamp_seconds{pipeline="lost", source="auto", floor="below"}'
+        values: 30x30
+      - series: 'push_time_seconds{job="model-floor", pipeline="lost", source="auto", floor="below"}'
+        values: 30x30
+      - series: 'push_time_seconds{job="model-floor", pipeline="lost"}'  # a healthy runner
+        values: 0+60x30
+      - series: 'model_floor_open_switch_timestamp_seconds{pipeline="waiting", source="auto", floor="below"}'
+        values: 30x30
+      - series: 'push_time_seconds{job="model-floor", pipeline="waiting", source="auto", floor="below"}'
+        values: 0+60x30
+      - series: 'model_floor_open_switch_timestamp_seconds{pipeline="within", source="auto", floor="met"}'
+        values: 30x30
+      - series: 'push_time_seconds{job="model-floor", pipeline="within", source="auto", floor="met"}'
+        values: 30x30
+    promql_expr_test:
+      - expr: count by (alertname, pipeline, severity) (ALERTS{alertstate="firing"})
+        eval_time: 5m
+        exp_samples: []
+      - expr: count by (alertname, pipeline, severity) (ALERTS{alertstate="firing"})
+        eval_time: 6m
+        exp_samples:
+          - {value: 1, labels: '{alertname="ModelFloorRunnerLost", pipeline="lost", severity="critical"}'}
+      - expr: count by (alertname, pipeline, severity) (ALERTS{alertstate="firing"})
+        eval_time: 21m
+        exp_samples: []
+
   - name: An event with no known run still alerts, and the runbook can be elsewhere
     interval: 1m
     external_labels: {runbook_url: "https://wiki.example.com/runbook"}

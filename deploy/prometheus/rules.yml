@@ -94,6 +94,19 @@ groups:
           description: *find-the-run
           runbook: '{{ or $externalLabels.runbook_url (print $externalURL "/user/runbook.html") }}#modelfloorrundied'
 
+      # Only a runner that has seen such a switch pushes its group, so a healthy one can't hide this.
+      - alert: ModelFloorRunnerLost
+        expr: |
+          model_floor_open_switch_timestamp_seconds{floor="below"}
+          and on (pipeline, source, floor) (time() - push_time_seconds{job="model-floor"} > 300 <= 1200)
+        labels:
+          severity: critical
+          at: "{{ $value | humanizeTimestamp }}"
+        annotations:
+          summary: "A runner of {{ $labels.pipeline }} stopped pushing after its run went below the floor"
+          description: *find-the-run
+          runbook: '{{ or $externalLabels.runbook_url (print $externalURL "/user/runbook.html") }}#modelfloorrunnerlost'
+
       - alert: ModelFloorRunNotApproved
         expr: |
           model_floor_last_run_timestamp_seconds{verdict=~"unverified|failed"} > time() - 86400

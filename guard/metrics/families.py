@@ -94,7 +94,17 @@ def events(pipelines: dict[str, Pipeline]) -> Iterator[Metric]:
     for name, pipeline in pipelines.items():
         for source, units in sorted(pipeline.day_cost.items()):
             spend.add_metric([name, source], units / UNITS_PER_USD)
-    yield from (spend, _causes(pipelines))
+    yield from (spend, _open_switches(pipelines), _causes(pipelines))
+
+
+def _open_switches(pipelines: dict[str, Pipeline]) -> Metric:
+    """A runner that is lost can't report its run's death, so its last push has to show that the run was still going."""
+    gauge = _gauge("open_switch_timestamp_seconds", "The last switch again, until its run ends.", "source", "floor")
+    for name, pipeline in pipelines.items():
+        going = (each for each in pipeline.latest.items() if pipeline.latest_run[each[0]] in pipeline.in_progress)
+        for labels, when in sorted(_of_kind("switches", going).items()):
+            gauge.add_metric([name, *labels], when)
+    return gauge
 
 
 def _causes(pipelines: dict[str, Pipeline]) -> Metric:

@@ -24,6 +24,7 @@ class Pipeline:
     totals: Counter[str] = field(default_factory=Counter)
     latest: dict[str, float] = field(default_factory=dict)
     latest_run: dict[str, str] = field(default_factory=dict)
+    in_progress: set[str] = field(default_factory=set)  # run IDs
     day_cost: Counter[str] = field(default_factory=Counter)  # by source
     expect_every: float | None = None
     unreadable_files: int = 0
@@ -33,6 +34,7 @@ class Pipeline:
         if tally.latest.get("starts", 0) > self.latest.get("starts", 0):
             self.expect_every = tally.expect_every
         self.totals.update(tally.totals)
+        self.in_progress.update(tally.open_runs)
         for series, when in tally.latest.items():
             if when >= self.latest.get(series, 0):
                 self.latest[series], self.latest_run[series] = when, tally.latest_run.get(series, "")

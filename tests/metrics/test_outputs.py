@@ -1,4 +1,5 @@
 import base64
+import os
 import socket
 import subprocess
 import threading
@@ -101,6 +102,25 @@ def test_a_healthy_runners_push_does_not_erase_anothers_fallback(tmp_path):
     when = fell.scrape()("last_switch_timestamp_seconds")
     assert metrics("last_switch_timestamp_seconds", pipeline="blog", source="auto", floor="below") == when > 0
     assert metrics("runs_total") == metrics("runs_total", verdict="approved") == 1
+
+
+def test_a_switch_stays_open_on_the_pushgateway_until_its_own_runner_pushes_the_runs_end(tmp_path):
+    fell, healthy = History(tmp_path / "a"), History(tmp_path / "b")
+    held = fell.start("r")
+    fell.add("switch", source="auto", floor="below")
+    healthy.run()
+    with pushgateway() as address:
+
+        def open_after_push(runner):
+            Gateway(f"http://{address}").publish(Journals([runner.state], runner.cache).read())
+            return len(scrape(address).matching("open_switch_timestamp_seconds", source="auto", floor="below"))
+
+        assert (open_after_push(fell), open_after_push(healthy)) == (1, 1)
+        group = 'push_time_seconds{floor="below",instance="",job="model-floor",pipeline="blog",source="auto"}'
+        assert group in get(f"http://{address}/metrics")  # which the rule reads
+        fell.add("seal", verdict="approved")
+        os.close(held)
+        assert open_after_push(fell) == 0
 
 
 def test_a_later_push_replaces_the_run_behind_an_event_and_adds_no_group(tmp_path):
