@@ -8,7 +8,7 @@ from guard.client.payloads import GATE_FAILED, Switch, reports_gate_failure
 from guard.client.setup import Setup
 from guard.client.tools import DELEGATING, READ_ONLY
 from guard.core.calls import Calls
-from guard.core.conversation import Conversation, ModelTrack, OpenCall, RunResponse
+from guard.core.conversation import Call, Conversation, ModelTrack, RunResponse
 from guard.core.own_hooks import OwnHooks
 from guard.core.run import Run
 from guard.core.switches import Switches
@@ -30,7 +30,7 @@ class Client:
         self.turn_ended = False
         self.conversations: dict[tuple[str, str | None], Conversation] = {}
         self.started_agents: dict[str, str | None] = {}  # types by ID, as hooks give them
-        self.calls = Calls(lambda: self.run)
+        self.calls = Calls(run)
         self.switches = Switches(lambda: self.run, asked)
         self.witnessed: set[str | None] = set()  # the IDs of responses
         self.main_responses = 0
@@ -47,7 +47,7 @@ class Client:
         return self.conversations[session, agent_id]
 
     def begin_run(self, run: Run) -> None:
-        self.run, self.calls, self.turn_ended = run, Calls(lambda: self.run), False
+        self.run, self.calls, self.turn_ended = run, Calls(run), False
         self.own_hooks = OwnHooks(self.setup, run.spans)
         for conversation in self.conversations.values():
             conversation.calls = []
@@ -136,7 +136,7 @@ class Client:
     def _call(self, conversation: Conversation, event: events.Call) -> None:
         if not conversation.maker:
             return
-        call = OpenCall(event.id, event.tool, event.arguments, conversation.maker, conversation, event.position)
+        call = Call(event.id, event.tool, event.arguments, conversation.maker, conversation, event.position)
         if event.tool in READ_ONLY:
             if self.on_wire:  # its result may be read after the next response, and some gateways reuse IDs
                 call.is_spent = True

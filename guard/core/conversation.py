@@ -9,6 +9,7 @@ from guard.base.codec import loads
 from guard.judge.events import Position
 from guard.policy.rules import Maker
 from guard.records.halt_marks import Origin
+from guard.records.types import CallRecord
 
 
 @dataclass
@@ -33,7 +34,7 @@ class Conversation:
     maker: Maker | None = None  # of the latest response
     response_id: str | None = None
     responded_at: float | None = None
-    calls: "list[OpenCall]" = field(default_factory=list)  # of the latest response
+    calls: "list[Call]" = field(default_factory=list)  # of the latest response
     models: ModelTrack = field(default_factory=ModelTrack)
 
     @property
@@ -52,21 +53,7 @@ class RunResponse:
 
 
 @dataclass(eq=False, slots=True)
-class MadeCall:
-    """One that went through."""
-
-    tool: str
-    label: str
-    input_sha256: str
-    maker: Maker
-    conversation: Conversation
-    origin: Origin | None
-    span: Span | None  # None if it changes nothing
-    in_background: bool = False
-
-
-@dataclass(eq=False, slots=True)
-class OpenCall:
+class Call:
     """An occurrence of a call in a response. Some gateways reuse IDs, so each occurrence admits one call only."""
 
     id: str
@@ -76,13 +63,21 @@ class OpenCall:
     conversation: Conversation
     position: Position
     is_spent: bool = False
-    made: MadeCall | None = None
+    # The rest is filled in if it goes through.
+    record: CallRecord | None = None
+    origin: Origin | None = None
+    span: Span | None = None  # None if it changes nothing
+    in_background: bool = False
 
     @property
     def arguments(self) -> object:
         return loads(self.given) if isinstance(self.given, msgspec.Raw) else self.given
 
+    @property
+    def label(self) -> str:
+        return f"{self.tool} {self.record.file}" if self.record and self.record.file else self.tool
 
-def descends(item: RunResponse | MadeCall, number: int) -> bool:
+
+def descends(item: RunResponse | Call, number: int) -> bool:
     """Whether a rewind to before this response of the main conversation drops the item."""
     return item.origin is not None and item.origin.number >= number

@@ -6,7 +6,7 @@ from guard.artifacts.authorship import Authorship
 from guard.artifacts.patterns import Artifacts
 from guard.artifacts.recorded_text import RecordedTexts
 from guard.artifacts.spans import Span, Spans, Watch
-from guard.client.tools import argument
+from guard.client.tools import argument, target_of
 from guard.policy.rules import Maker, Policy
 from guard.records.state import StateDir
 from guard.repository.recording import Recording
@@ -77,7 +77,9 @@ class RunFiles:
         while self._ended:
             self._look_at(self._ended.pop())
 
-    def target(self, path: str | None) -> str | None:
+    def target(self, tool: str, arguments: object) -> str | None:
+        """The file that a file tool writes, with no links in its path."""
+        path = target_of(tool, arguments)
         return os.path.realpath(os.path.join(self.agent_folder, os.path.expanduser(path))) if path else None
 
     def _look_at(self, target: str) -> None:

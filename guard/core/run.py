@@ -13,7 +13,7 @@ from guard.artifacts.spans import Spans
 from guard.base.clock import DAY
 from guard.base.codec import digest_value
 from guard.base.files import is_locked, lock
-from guard.core.conversation import MadeCall, RunResponse
+from guard.core.conversation import Call, RunResponse
 from guard.core.files import RunFiles
 from guard.core.log import RunLog
 from guard.judge.judging import Evidence, judge, objection
@@ -40,7 +40,7 @@ class Run:
         self.fault: Judgement | None = None  # once there is one, nothing gets through
         self.responses: list[RunResponse] = []
         self.discarded: list[RunResponse] = []
-        self.calls: list[MadeCall] = []
+        self.calls: list[Call] = []
         self.advisors: set[str] = set()
         self.earlier_weak: dict[str, int] = {}  # by model, in the conversations that it went on with
         self.joined: dict[object, Policy] = {}  # of installed hooks under `run`, whose floors hold too
@@ -125,13 +125,13 @@ class Run:
         self._makers[maker] = None
         self._review()
 
-    def add_call(self, call: MadeCall) -> None:
+    def add_call(self, call: Call) -> None:
         self.calls.append(call)
         if call.span:
             self._callers[call.tool, call.maker] = None
         self._review()
 
-    def withdraw_call(self, call: MadeCall) -> None:
+    def withdraw_call(self, call: Call) -> None:
         """The user's own rules kept it from running."""
         self.calls = [each for each in self.calls if each is not call]
         self._callers = {(each.tool, each.maker): None for each in self.calls if each.span}

@@ -7,7 +7,7 @@ from guard.base.files import size_of
 from guard.client.history import unanswered_call
 from guard.client.payloads import GATE_FAILED
 from guard.client.tools import comparable
-from guard.core.conversation import OpenCall
+from guard.core.conversation import Call
 from guard.hooks.hook import Hook
 from guard.judge.events import Position
 from guard.policy.rules import Maker
@@ -39,19 +39,19 @@ class Search:
         """Which is when a deferred call runs."""
         return not (self.hook.run.responses or self.hook.transcripts.sessions[self.conversation.session].was_prompted)
 
-    def unspent(self) -> list[OpenCall]:
+    def unspent(self) -> list[Call]:
         return [call for call in self.hook.client.calls.with_id(self.use.id) if not call.is_spent]
 
-    def is_same(self, call: OpenCall) -> bool:
+    def is_same(self, call: Call) -> bool:
         return comparable(call.arguments) == comparable(self.use.arguments)
 
-    def is_alike(self, call: OpenCall) -> bool:
+    def is_alike(self, call: Call) -> bool:
         """The client may have tidied the input."""
         one, other = call.arguments, self.use.arguments
         share_a_key = isinstance(one, dict) and isinstance(other, dict) and not one.keys().isdisjoint(other)
         return call.tool == self.use.tool or share_a_key
 
-    def from_earlier_run(self) -> OpenCall | None:
+    def from_earlier_run(self) -> Call | None:
         """Its maker is the weakest that served its response."""
         is_known = self.hook.client.calls.with_id(self.use.id)
         if is_known or not self.transcript or not (found := unanswered_call(self.transcript, self.use.id)):
@@ -62,8 +62,8 @@ class Search:
             max(makers, key=lambda maker: bool(self.hook.run.refusal(maker))), call.arguments, call.position
         )
 
-    def opened(self, maker: Maker, arguments: object, position: Position) -> OpenCall:
-        call = OpenCall(self.use.id, self.use.tool, arguments, maker, self.conversation, position, is_spent=True)
+    def opened(self, maker: Maker, arguments: object, position: Position) -> Call:
+        call = Call(self.use.id, self.use.tool, arguments, maker, self.conversation, position, is_spent=True)
         self.hook.client.calls.add(call)
         return call
 
@@ -71,12 +71,12 @@ class Search:
 class RelaySearch(Search):
     """The relay reports a call before the client sees it, so there is nothing to wait for."""
 
-    def witnessed(self) -> OpenCall | None:
+    def witnessed(self) -> Call | None:
         # The wire does not name every agent as hooks do.
         calls = [call for call in self.unspent() if call.conversation is self.conversation] or self.unspent()
         return next(filter(self.is_same, calls), None) or next(filter(self.is_alike, calls), None)
 
-    def find(self) -> OpenCall | None:
+    def find(self) -> Call | None:
         if self.use.id.startswith(_BY_THE_CLIENT) and self.conversation.maker:
             return self.opened(self.conversation.maker, self.use.arguments, Position())
         return self.witnessed() or (self.from_earlier_run() if self.is_right_after_a_resume else None)
@@ -96,13 +96,13 @@ class TranscriptSearch(Search):
         super().__init__(hook)
         self._began = time.monotonic()
         self._has_looked_back = False
-        self._doubted: dict[OpenCall, float] = {}
+        self._doubted: dict[Call, float] = {}
 
     @property
     def _waited(self) -> float:
         return time.monotonic() - self._began
 
-    def witnessed(self) -> OpenCall | None:
+    def witnessed(self) -> Call | None:
         calls, now = [call for call in self.unspent() if call.conversation is self.conversation], self._waited
         # One that is only alike may be an older call that never reached a hook, and whose result is on its way.
         settled = (
@@ -110,7 +110,7 @@ class TranscriptSearch(Search):
         )
         return next(filter(self.is_same, calls), None) or next(settled, None)
 
-    def find(self) -> OpenCall | None:
+    def find(self) -> Call | None:
         if call := self.witnessed():
             return call
         is_overdue = self._waited >= min(_LOOK_BACK_AFTER, self.hook.run.policy.gate_deadline / 2)

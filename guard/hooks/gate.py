@@ -3,7 +3,7 @@
 from guard.client.payloads import Reply
 from guard.client.tools import AGENT_TOOLS, READ_ONLY, argument, runs_out_of_reach
 from guard.core.calls import OUT_OF_REACH
-from guard.core.conversation import OpenCall
+from guard.core.conversation import Call
 from guard.core.protected import objection_to_target
 from guard.hooks.call_search import RelaySearch, TranscriptSearch
 from guard.hooks.hook import Hook
@@ -62,7 +62,7 @@ class Gate:
                     return f"{refusal}. Call {use.tool} again without `model`"
         return None
 
-    def _judge(self, call: OpenCall) -> Reply:
+    def _judge(self, call: Call) -> Reply:
         if call.conversation.agent_id and not call.conversation.is_helper:
             call.maker = call.maker._replace(agent=self.payload.subagent_type or call.maker.agent)
         if self.run.refusal(call.maker) and not call.conversation.is_helper:

@@ -5,7 +5,6 @@ import time
 
 from guard.client.history import branch
 from guard.client.payloads import Reply
-from guard.client.tools import target_of
 from guard.client.transcript import WRITE_LAG
 from guard.client.variables import DISARMING_VARIABLES, disarming_variables
 from guard.core.transcripts import last_line_of
@@ -54,7 +53,7 @@ def on_call_done(hook: Hook) -> Reply:
     """See what a file tool left, and end a parent whose subagent was halted, which ends only itself."""
     use = hook.payload.tool_use()
     hook.enter_run()
-    if target := hook.run.files.target(target_of(use.tool, use.arguments)):
+    if target := hook.run.files.target(use.tool, use.arguments):
         hook.run.files.tool_returned(target)
     if hook.run.fault and hook.run.is_halted:
         hook.hooked.seal_run()
