@@ -3,8 +3,8 @@
 import itertools
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Concatenate, ParamSpec
 
@@ -81,120 +81,119 @@ class Wire:
         return subagent
 
 
-def _without_proof_on_error(
-    report: "Callable[Concatenate[_Exchange, _Arguments], Decision]",
+def _report(
+    handle: "Callable[Concatenate[_Exchange, _Arguments], Decision]",
 ) -> "Callable[Concatenate[_Exchange, _Arguments], Decision]":
-    """A failure of the guard's own halts the run. In observe mode it leaves it unverified, and stops nothing."""
+    """Takes the guard's lock. A failure of the guard's own leaves the run without proof."""
 
     def guarded(exchange: "_Exchange", /, *arguments: _Arguments.args, **named: _Arguments.kwargs) -> Decision:
-        try:
-            return report(exchange, *arguments, **named)
-        except Exception as error:
-            return exchange.lost(f"the relay failed: {describe_for_record(error)}")
+        with exchange.lock:
+            try:
+                return handle(exchange, *arguments, **named)
+            except Exception as error:
+                return exchange.lost(f"the relay failed: {describe_for_record(error)}")
 
     return guarded
 
 
 class _Exchange:
     def __init__(self, wire: Wire, request: Request) -> None:
+        self.lock = wire.lock
         self._wire = wire
         self._client = wire.client
         self._run = wire.client.run
         self._request = request
+        self._model = request.model or ""  # the one asked for
+        self._effort = request.effort or NO_EFFORT
         self._id = ""
         self._follows_refusal = False
         self.may_repeat = self._run.policy.enforcing and self._run.policy.retries > 0
-        with wire.lock:
+        with self.lock:
             self._conversation = wire.conversation_of(request)
             is_helper = self._conversation.is_helper
             self._trouble = Trouble() if is_helper else wire.troubles.setdefault(self._conversation, Trouble())
             if self._trouble.is_over:
                 self._trouble.is_over, self._trouble.quick_tries, self._trouble.retries = False, 0, 0
 
-    @_without_proof_on_error
+    @_report
     def sending(self) -> Decision:
-        client, request = self._client, self._request
-        with self._wire.lock:
-            client.version = client.version or request.client_version
-            if not self._conversation.is_helper and not self._run.is_halted:
-                if request.session and request.session not in self._wire.transcripts.sessions:
-                    path = f"{client.setup.project_transcripts}/{request.session}.jsonl"
-                    self._wire.transcripts.follow(request.session, path, resumed=client.setup.resumes)
-                client.requesting(self._conversation)
-                self._note_fallback()
-            return self._verdict()
+        client, session = self._client, self._request.session
+        client.version = client.version or self._request.client_version
+        if not self._conversation.is_helper and not self._run.is_halted:
+            if session and session not in self._wire.transcripts.sessions:
+                path = f"{client.setup.project_transcripts}/{session}.jsonl"
+                self._wire.transcripts.follow(session, path, resumed=client.setup.resumes)
+            client.requesting(self._conversation)
+            self._note_fallback()
+        return self._verdict()
 
-    @_without_proof_on_error
+    @_report
     def failed(self, status: int) -> Decision:
-        trouble, policy = self._trouble, self._run.policy
         if self._is_worth_waiting(status):
-            if status in _OVERLOADED and trouble.quick_tries < _QUICK_TRIES:
-                trouble.quick_tries += 1
-                time.sleep(min(_QUICK_WAIT, policy.retry_wait))
+            if status in _OVERLOADED and self._trouble.quick_tries < _QUICK_TRIES:
+                self._trouble.quick_tries += 1
+                with self._unlocked():
+                    time.sleep(min(_QUICK_WAIT, self._run.policy.retry_wait))
                 return Go.AGAIN
-            if self._retry(f"the API answered {status}", discarded=0):
+            if self._has_retries() and self._retry(f"the API answered {status}", discarded=0):
                 return Go.AGAIN
-        trouble.failed = self._request.model or "", _CAUSES.get(status, "server_error")
+        self._trouble.failed = self._model, _CAUSES.get(status, "server_error")
         return Go.ON
 
-    @_without_proof_on_error
+    @_report
     def opened(self, opening: Opening) -> Decision:
         self._id = f"{opening.response_id} {next(self._wire.numbers)}"  # some gateways reuse IDs
         self._client.witnessed.add(opening.response_id)
-        model = self._model_of(opening)
-        if model is None:
-            return self.unreadable(_ECHO if opening.from_litellm else NAMELESS)
-        return self._served_by(model, opening.handed_over_by, can_repeat=True)
+        if (model := self._model_of(opening)) is not None:
+            return self._served_by(model, opening.handed_over_by, can_repeat=True)
+        if self._conversation.is_helper:
+            return self._served_by("unknown", None, can_repeat=False)
+        return self.lost(_ECHO if opening.from_litellm else NAMELESS)
 
-    @_without_proof_on_error
+    @_report
     def handed_over(self, model: str, *, can_repeat: bool) -> Decision:
         maker = self._conversation.maker
         return self._served_by(model, maker.model if maker else self._request.model, can_repeat=can_repeat)
 
-    @_without_proof_on_error
+    @_report
     def called(self, call_id: str, tool: str, arguments: object) -> Decision:
         client, conversation = self._client, self._conversation
-        with self._wire.lock:
-            if self._run.is_halted:
-                return self._verdict()
-            client.see(conversation, events.Call(call_id, tool, arguments))
-            if tool in READ_ONLY or (self._run.policy.enforcing and client.gate_runs):
-                return Go.ON
-            refusal = self._run.refusal_of_call(tool, conversation.maker) if conversation.maker else NAMELESS
-            refusal = refusal or objection_to_target(self._run, tool, arguments)
-            if refusal and self._run.policy.enforcing:
-                return Refuse(signed(f"refused: {refusal}"))
-            for call in conversation.calls[-1:]:
-                client.calls.let_through(call)
+        if self._run.is_halted:
             return self._verdict()
+        client.see(conversation, events.Call(call_id, tool, arguments))
+        if tool in READ_ONLY or (self._run.policy.enforcing and client.gate_runs):
+            return Go.ON
+        refusal = self._run.refusal_of_call(tool, conversation.maker) if conversation.maker else NAMELESS
+        refusal = refusal or objection_to_target(self._run, tool, arguments)
+        if refusal and self._run.policy.enforcing:
+            return Refuse(signed(f"refused: {refusal}"))
+        for call in conversation.calls[-1:]:
+            client.calls.let_through(call)
+        return self._verdict()
 
-    @_without_proof_on_error
+    @_report
     def advised(self, model: str) -> Decision:
-        with self._wire.lock:
-            self._client.see(self._conversation, events.Advice(model))
+        self._client.see(self._conversation, events.Advice(model))
         return Go.ON
 
+    @_report
     def declined(self) -> Decision:
-        self._trouble.failed = self._request.model or "", events.REFUSAL
+        self._trouble.failed = self._model, events.REFUSAL
         return Go.ON
 
-    @_without_proof_on_error
+    @_report
     def unreadable(self, reason: str) -> Decision:
-        with self._wire.lock:
-            if self._conversation.is_helper:
-                self._conversation.maker = Maker("unknown", "helper")
-                return (
-                    Go.ON if reason in (_ECHO, NAMELESS) or not self._run.policy.enforcing else Refuse(signed(reason))
-                )
+        if not self._conversation.is_helper:
             return self.lost(reason)
+        return Refuse(signed(reason)) if self._run.policy.enforcing else Go.ON
 
     def lost(self, reason: str) -> Decision:
-        with self._wire.lock:
-            with suppress(OSError):  # the records may be the very thing that fails
-                self._run.fail("relay", reason)
-                if not self._run.policy.enforcing:
-                    self._run.spans.open_unjudged()
-            return self._verdict()
+        """It halts the run. In observe mode it leaves it unverified, and stops nothing."""
+        with suppress(OSError):  # the records may be the very thing that fails
+            self._run.fail("relay", reason)
+            if not self._run.policy.enforcing:
+                self._run.spans.open_unjudged()
+        return self._verdict()
 
     def _verdict(self) -> Decision:
         return Refuse(signed(f"{self._run.fault}{self._run.remedy}")) if self._run.is_halted else Go.ON
@@ -205,81 +204,80 @@ class _Exchange:
         is_believed = policy.trust_gateway or (not header and is_pass_through(self._client.setup.variables))
         if not opening.from_litellm or (is_believed and not (header and policy.knows(header))):
             return body
-        is_echo = plain(body or "") == plain(self._request.model or "")
+        is_echo = plain(body or "") == plain(self._model)
         names = [name for name in (header, None if is_echo else body) if name]
         return max(names, key=lambda name: bool(policy.refusal(name, self._conversation.agent)), default=None)
 
     def _served_by(self, model: str, handed_over_by: str | None, *, can_repeat: bool) -> Decision:
-        conversation, request, run = self._conversation, self._request, self._run
-        response = events.Response(self._id, model, request.effort or NO_EFFORT, request.model, handed_over_by)
-        maker = Maker(model, conversation.agent, response.effort)
-        with self._wire.lock:
-            if conversation.is_helper:
-                conversation.maker = maker
-                return self._verdict()
-            refusal = run.refusal(maker)
-            self._trouble.is_over = not refusal
-            if not (refusal and can_repeat and self._may_answer_better() and self._has_retries()):
-                self._client.see(conversation, response)
-                return self._verdict()
-            dropped = self._client.note_switch(conversation, response)
-            run.discarded.append(dropped)
+        conversation, run = self._conversation, self._run
+        maker = Maker(model, conversation.agent, self._effort)
+        if conversation.is_helper:
+            conversation.maker = maker
+            return self._verdict()
+        response = events.Response(self._id, model, self._effort, self._request.model, handed_over_by)
+        refusal = run.refusal(maker)
+        self._trouble.is_over = not refusal
+        if not (refusal and can_repeat and self._may_answer_better() and self._has_retries()):
+            self._client.see(conversation, response)
+            return self._verdict()
+        run.discarded.append(dropped := self._client.note_switch(conversation, response))
         if self._retry(refusal, discarded=1):
             return Go.AGAIN
-        with self._wire.lock:
-            run.discarded.remove(dropped)
-            run.add_response(dropped)
-            return self._verdict()
+        run.discarded.remove(dropped)
+        run.add_response(dropped)
+        return self._verdict()
 
     def _note_fallback(self) -> None:
-        request, client, conversation = self._request, self._client, self._conversation
-        failed, self._trouble.failed, served = self._trouble.failed, None, conversation.models.served
-        before, cause = failed or (request.refused_by or "", events.REFUSAL)
-        self._follows_refusal = bool(before) and cause == events.REFUSAL
-        if not request.model or request.model in (before, served, conversation.models.asked):
+        client, conversation, served = self._client, self._conversation, self._conversation.models.served
+        before, cause = self._trouble.failed or (self._request.refused_by, events.REFUSAL)
+        self._trouble.failed, self._follows_refusal = None, bool(before) and cause == events.REFUSAL
+        if self._model in ("", before, served, conversation.models.asked):
             return
+        has_saved_model = client.setup.resumes and not (served or conversation.agent_id or client.setup.asked_model)
         if before:
-            client.see(conversation, events.Fallback(before, request.model, cause))
-        elif (
-            not (served or conversation.agent_id or client.setup.asked_model)
-            and client.setup.resumes
-            and self._asks_weak
-        ):
+            client.see(conversation, events.Fallback(before, self._model, cause))
+        elif has_saved_model and self._asks_weak:
             # The recorder may not run, or not before the halt has ended the client.
-            client.switches.explained(Switch(None, request.model, "resume"), conversation)
+            client.switches.explained(Switch(None, self._model, "resume"), conversation)
 
     @property
     def _asks_weak(self) -> bool:
-        refusal = self._run.policy.refusal_of_request(self._request.model or "", self._conversation.agent)
+        refusal = self._run.policy.refusal_of_request(self._model, self._conversation.agent)
         return bool(refusal) and not self._client.setup.names_deployments
 
     def _may_answer_better(self) -> bool:
-        """Whether the request is sound, so that asking again can help."""
-        lacks_effort = self._run.policy.lacks_effort(self._request.effort or NO_EFFORT, self._conversation.agent)
-        return not (self._asks_weak or self._follows_refusal or lacks_effort)
+        """Whether retries are on and the request is sound, so that asking again can help."""
+        lacks_effort = self._run.policy.lacks_effort(self._effort, self._conversation.agent)
+        return self.may_repeat and not (self._asks_weak or self._follows_refusal or lacks_effort)
 
     def _is_worth_waiting(self, status: int) -> bool:
         """The client would give up on an overload, or fall back below the floor."""
         policy, fallbacks = self._run.policy, self._client.setup.fallback_models
-        if self._conversation.is_helper or not (policy.retries and policy.enforcing and self._may_answer_better()):
+        if self._conversation.is_helper or not self._may_answer_better():
             return False
-        tried = [index for index, name in enumerate(fallbacks) if policy.same_model(name, self._request.model or "")]
+        tried = [index for index, name in enumerate(fallbacks) if policy.same_model(name, self._model)]
         remaining = fallbacks[max(tried, default=-1) + 1 :]
         if not remaining:
             return status in _OVERLOADED
-        return (status == 404 or status >= 500) and bool(
-            policy.refusal_of_request(remaining[0], self._conversation.agent)
-        )
+        falls_back = status == 404 or status >= 500
+        return falls_back and bool(policy.refusal_of_request(remaining[0], self._conversation.agent))
 
     def _has_retries(self) -> bool:
-        policy = self._run.policy
-        self._wire.retries_ran_out |= 0 < policy.retries <= self._trouble.retries
-        return policy.enforcing and not self._run.fault and self._trouble.retries < policy.retries
+        ran_out = self._trouble.retries >= self._run.policy.retries
+        self._wire.retries_ran_out |= ran_out
+        return not (ran_out or self._run.fault)
 
     def _retry(self, reason: str, *, discarded: int) -> bool:
-        with self._wire.lock:
-            if not self._has_retries():
-                return False
-            self._trouble.retries += 1
-            self._run.record_retry(self._request.model, discarded)
-        return self._wire.pause(reason, self._trouble.retries)
+        self._trouble.retries += 1
+        self._run.record_retry(self._request.model, discarded)
+        with self._unlocked():
+            return self._wire.pause(reason, self._trouble.retries)
+
+    @contextmanager
+    def _unlocked(self) -> Iterator[None]:
+        """Other conversations and the hooks go on while this one waits."""
+        self.lock.release()
+        try:
+            yield
+        finally:
+            self.lock.acquire()
