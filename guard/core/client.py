@@ -36,7 +36,7 @@ class Client:
         self.main_responses = 0
         self.prompted_after = 0  # the number of the response before the latest prompt
         self._spawns: dict[str | None, Origin | None] = {}  # by the delegating call's ID; None is the latest
-        self._delegators: set[str | None] = set()  # responses that a forked subagent may repeat
+        self._main_calls: set[tuple[str | None, str]] = set()  # by response ID and call ID
         self._counted: set[tuple[str, str, str, bool]] = set()
         self.own_hooks = OwnHooks(setup, run.spans)
 
@@ -142,11 +142,13 @@ class Client:
                 call.is_spent = True
                 self.calls.add(call)
             return
-        call.is_spent = bool(conversation.agent_id) and conversation.response_id in self._delegators
+        if conversation.agent_id:  # a forked one repeats its parent's response
+            call.is_spent = (conversation.response_id, event.id) in self._main_calls
+        else:
+            self._main_calls.add((conversation.response_id, event.id))
         self.calls.add(call)
         if event.tool in DELEGATING:
             self._spawns[event.id] = self._spawns[None] = conversation.origin
-            self._delegators |= set() if conversation.agent_id else {conversation.response_id}
         if event.tool in ("EnterPlanMode", "ExitPlanMode"):
             self.switches.in_plan_mode = event.tool == "EnterPlanMode"
 

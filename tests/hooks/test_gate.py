@@ -318,3 +318,19 @@ def test_a_halt_holds_on_a_runner_that_kept_only_the_clients_folder(session):
     later = Session(session.root, state=session.root / "other-state")
     later.id, later.path, later.leaf = session.id, session.path, session.leaf
     assert halted(later.begin().act())
+
+
+def test_a_subagent_may_act_where_a_gateway_gives_every_response_one_id(session):
+    start, write = tool("Agent", prompt="p"), session.write_call()
+    session.begin().respond(FLOOR, start, response_id="always")
+    assert session.gate(start).returncode == 0
+    session.subagent("a1", "worker").respond(FLOOR, write, response_id="always")
+    assert session.gate(write, agent_id="a1", agent_type="worker").returncode == 0
+
+
+def test_a_forked_subagents_copy_of_its_parents_call_admits_no_call(session):
+    start, write = tool("Agent", prompt="p"), session.write_call()
+    session.begin().respond(FLOOR, write, start, response_id="shared")
+    session.subagent("a1", "fork").respond(FLOOR, write, start, response_id="shared")
+    assert session.gate(write).returncode == 0
+    assert halted(session.gate(write, agent_id="a1", agent_type="fork"))
