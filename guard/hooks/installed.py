@@ -44,7 +44,7 @@ class InstalledSession(HookedClient):
         run = self.client.run
         if not run.has_started:
             run.start()
-            if self._gateway_problem and not run.policy.trust_gateway:
+            if not run.policy.trust_gateway and self._gateway_problem:
                 run.fail("transcript", self._gateway_problem)
 
     def seal_run(self, failure: str | None = None) -> None:
@@ -80,7 +80,7 @@ class InstalledSession(HookedClient):
 
     @cached_property
     def _gateway_problem(self) -> str | None:
-        return None if self._policy.trust_gateway else hidden_models(self.client.setup)
+        return hidden_models(self.client.setup)
 
     def _seal(self, failure: str | None) -> None:
         self.transcripts.require_evidence()

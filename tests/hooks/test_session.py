@@ -3,11 +3,12 @@ import shutil
 import signal
 import tempfile
 import time
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
-from guard.drill.scripted_api import text, tool
+from guard.drill.scripted_api import ScriptedApi, text, tool
 from guard.hooks.boundary import SILENCE
 from tests.support.records import FLOOR, WEAK
 from tests.support.session import finish, halted, refused, wait_until
@@ -150,3 +151,14 @@ def test_a_gateway_may_give_every_response_one_id(session):
         session.begin().respond(FLOOR, text("done"), response_id="always")
         session.hook("Stop", last_assistant_message="done")
     assert session.verdicts() == ["approved", "approved"]
+
+
+def test_trust_in_a_gateway_can_be_taken_back_in_mid_session(session):
+    with closing(ScriptedApi(None)) as gateway:
+        gateway.pages["/health/liveliness"] = "I'm alive!"
+        session.env["ANTHROPIC_BASE_URL"] = gateway.url
+        for trusted in ("true", "false"):
+            session.configure(f"trust_gateway = {trusted}")
+            session.begin().act(content=trusted)
+            session.stop()
+    assert (session.verdicts()[0], session.verdicts()[-1]) == ("approved", "unverified")
