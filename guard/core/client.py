@@ -4,7 +4,7 @@ import time
 from contextlib import suppress
 
 from guard.base.clock import seconds_of, timestamp
-from guard.client.payloads import GATE_FAILED, Switch, reports_gate_failure
+from guard.client.payloads import GATE_FAILED, reports_gate_failure
 from guard.client.setup import Setup
 from guard.client.tools import DELEGATING, READ_ONLY
 from guard.core.calls import Calls
@@ -31,7 +31,7 @@ class Client:
         self.conversations: dict[tuple[str, str | None], Conversation] = {}
         self.started_agents: dict[str, str | None] = {}  # types by ID, as hooks give them
         self.calls = Calls(run)
-        self.switches = Switches(lambda: self.run, asked)
+        self.switches = Switches(lambda: self.run, setup, asked)
         self.witnessed: set[str | None] = set()  # the IDs of responses
         self.main_responses = 0
         self.prompted_after = 0  # the number of the response before the latest prompt
@@ -63,7 +63,7 @@ class Client:
 
     def start_over(self, model: str | None) -> None:
         """For a retry, in a new process."""
-        self.error, self.switches = None, Switches(lambda: self.run, model)
+        self.error, self.switches = None, Switches(lambda: self.run, self.setup, model)
         self._counted.clear()
         self.end()
         for conversation in self.conversations.values():
@@ -90,26 +90,17 @@ class Client:
                 self._call_ended(conversation, event)
             case events.BackgroundEnded():
                 self.calls.background_ended(event.id, _seconds(event.timestamp))
-            case events.Fallback():
-                self.switches.explained(Switch(event.before, event.after, "auto", event.cause), conversation)
             case events.Advice():
                 self.run.advisors.add(self.run.policy.recorded(event.model))
-            case _:
-                self._context(conversation, event)
+            case events.Prompt() | events.TurnStopped() | events.ClientError() if not conversation.agent_id:
+                self._main_turn(event)
+        self.switches.see(event, conversation)
 
     def note_switch(self, conversation: Conversation, response: events.Response) -> RunResponse:
         """All that `see` does with a response that is dropped before the client sees it."""
-        if response.handed_over_by:
-            self.see(conversation, events.Fallback(response.handed_over_by, response.model, events.HANDOVER))
-        else:
-            track = conversation.models
-            if self.setup.names_deployments and not (track.served or self.run.policy.refusal(response.model)):
-                track.asked = track.served = response.model  # the first answer shows what the deployment holds
-            self.switches.served(response.model, response.requested, conversation)
-        maker = Maker(response.model, conversation.agent, response.effort)
-        return RunResponse(
-            maker, conversation, conversation.origin, response.timestamp or timestamp(), response.requested
-        )
+        self.switches.served(response, conversation)
+        maker, when = Maker(response.model, conversation.agent, response.effort), response.timestamp or timestamp()
+        return RunResponse(maker, conversation, conversation.origin, when, response.requested)
 
     def _response(self, conversation: Conversation, event: events.Response) -> None:
         if event.id != conversation.response_id or not event.handed_over_by:
@@ -149,8 +140,6 @@ class Client:
         self.calls.add(call)
         if event.tool in DELEGATING:
             self._spawns[event.id] = self._spawns[None] = conversation.origin
-        if event.tool in ("EnterPlanMode", "ExitPlanMode"):
-            self.switches.in_plan_mode = event.tool == "EnterPlanMode"
 
     def _call_ended(self, conversation: Conversation, event: events.CallEnded) -> None:
         calls, when = self.calls.with_id(event.id), _seconds(event.timestamp)
@@ -163,25 +152,14 @@ class Client:
         if event.error and reports_gate_failure(event.error):
             self.run.add_finding(Judgement(UNVERIFIED, GATE_FAILED))
 
-    def _context(self, conversation: Conversation, event: events.Event) -> None:
-        """What only a transcript says, about which model is expected and how the turn went."""
-        track = conversation.models
+    def _main_turn(self, event: events.Event) -> None:
+        """Only a transcript says how it went."""
         match event:
-            case events.Prompt():
-                if conversation.agent_id and track.served:  # called on again, it may inherit its parent's new model
-                    track.asked = self.switches.main.served
-                track.command_model = None
-                if not conversation.agent_id and (when := _seconds(event.timestamp)):
-                    self.own_hooks.line_followed(when)
-            case events.AgentModel(model=str(model), agent_id=str(agent_id)):
-                self.switches.started_on(model, agent_id, self.conversations.get((conversation.session, agent_id)))
-            case events.AgentModel(model=str(model)) if conversation.agent_id:
-                track.asked = model
-            case events.CommandModel():
-                track.command_model = event.model
-            case events.TurnStopped() if not conversation.agent_id:
+            case events.Prompt() if when := _seconds(event.timestamp):
+                self.own_hooks.line_followed(when)
+            case events.TurnStopped():
                 self.turn_ended = True
-            case events.ClientError() if not conversation.agent_id:
+            case events.ClientError():
                 self.error = event.message[:2000]
 
 

@@ -20,7 +20,6 @@ class ModelTrack:
     served: str | None = None
     wanted: str | None = None  # by the latest request
     command_model: str | None = None  # named by a command's or skill's file, for this turn alone
-    unexplained_start: str | None = None  # a subagent's first model, while the one asked for is unknown
 
 
 @dataclass(eq=False)

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable
 
 from guard.client.payloads import Switch
+from guard.client.setup import Setup
 from guard.core.conversation import Conversation, ModelTrack
 from guard.core.run import Run
 from guard.judge import events
@@ -14,8 +15,9 @@ _WAITING = 16
 
 
 class Switches:
-    def __init__(self, run: Callable[[], Run], asked: str | None) -> None:
+    def __init__(self, run: Callable[[], Run], setup: Setup, asked: str | None) -> None:
         self._run = run
+        self._setup = setup
         self.main = ModelTrack(asked)  # it outlasts /clear, which starts another conversation
         self.in_plan_mode = False
         self.left_models: list[str] = []  # as the client names them
@@ -27,7 +29,9 @@ class Switches:
         self._announced: deque[Switch] = deque(maxlen=_WAITING)  # by the recorder
         self._found: deque[Switch] = deque(maxlen=_WAITING)  # by the witness
         self._named_by_skills: dict[Conversation, str] = {}
-        self._agent_models: dict[str | None, str] = {}  # by agent ID: what the parent says it was started on
+        # By agent ID. 2.1.251 says what a subagent was started on only in the parent's result.
+        self._started_on: dict[str, str] = {}
+        self._first_answers: dict[str, tuple[str, Conversation]] = {}
 
     @property
     def _policy(self) -> Policy:
@@ -40,10 +44,9 @@ class Switches:
         """One `/model haiku` comes twice: for Haiku, and for the Sonnet that it would use in plan mode."""
         request = prompt_id, switch.before, switch.requested or switch.after, refused
         is_first = request != self._last_request or switch.after in self._reported_models
-        self._last_request, self._reported_models = (
-            request,
-            {switch.after, *([] if is_first else self._reported_models)},
-        )
+        if is_first:
+            self._last_request, self._reported_models = request, set()
+        self._reported_models.add(switch.after)
         return is_first
 
     def allowed(self, switch: Switch) -> None:
@@ -76,22 +79,41 @@ class Switches:
             self._note_found(switch, conversation)
         conversation.models.served, conversation.models.command_model = switch.after, None
 
-    def started_on(self, model: str, agent_id: str, subagent: Conversation | None) -> None:
-        """From the parent's result, the only place where 2.1.251 says what a subagent was started on."""
-        self._agent_models[agent_id] = model
-        if subagent:
-            self._judge_start(subagent)
+    def see(self, event: events.Event, conversation: Conversation) -> None:
+        """Whatever, but for a response, says which model is to be expected."""
+        track = conversation.models
+        match event:
+            case events.Fallback():
+                self.explained(Switch(event.before, event.after, "auto", event.cause), conversation)
+            case events.Prompt():
+                if conversation.agent_id and track.served:  # called on again, it may inherit its parent's new model
+                    track.asked = self.main.served
+                track.command_model = None
+            case events.AgentModel(model=str(model), agent_id=str(agent_id)):
+                self._started_on[agent_id] = model
+                self._judge_start(agent_id)
+            case events.AgentModel(model=str(model)) if conversation.agent_id:
+                track.asked = model
+            case events.CommandModel():
+                track.command_model = event.model
+            case events.Call(tool="EnterPlanMode" | "ExitPlanMode" as tool):
+                self.in_plan_mode = tool == "EnterPlanMode"
 
-    def served(self, model: str, requested: str | None, conversation: Conversation) -> None:
-        """A response names its model. It is a switch unless that is the one asked for or the one before."""
-        track, policy = conversation.models, self._policy
+    def served(self, response: events.Response, conversation: Conversation) -> None:
+        """It is a switch unless its model is the one asked for or the one before."""
+        track, policy, model, requested = conversation.models, self._policy, response.model, response.requested
+        if response.handed_over_by:
+            self.explained(Switch(response.handed_over_by, model, "auto", events.HANDOVER), conversation)
+            return
+        if self._setup.names_deployments and not (track.served or policy.refusal(model)):
+            track.asked = track.served = model  # the first answer shows what the deployment holds
         is_command_model = track.command_model and policy.same_model(track.command_model, model)
         if not requested and is_command_model and not policy.refusal(model, conversation.agent):
             return  # for this turn alone
         expected = self._expected(model, requested, conversation)
         if conversation.agent_id and not expected:
-            track.unexplained_start = model
-            self._judge_start(conversation)
+            self._first_answers[conversation.agent_id] = model, conversation
+            self._judge_start(conversation.agent_id)
         elif conversation.agent_id or not self._take(self._announced, model):
             self._judge_change(model, expected, conversation)
         asked = policy.model(track.asked) if track.asked else None
@@ -143,12 +165,11 @@ class Switches:
         is_new, track.wanted = wanted != track.wanted and (track.wanted or wanted != requested), wanted
         return wanted if wanted and is_new and policy.knows(wanted) and not policy.same_model(wanted, model) else None
 
-    def _judge_start(self, subagent: Conversation) -> None:
+    def _judge_start(self, agent_id: str) -> None:
         """Once both are known, in whichever order."""
-        first = subagent.models.unexplained_start
-        if first and (asked := self._agent_models.pop(subagent.agent_id, None)):
-            subagent.models.unexplained_start = None
-            self._judge_change(first, [asked] if self._policy.knows(asked) else [], subagent)
+        if agent_id in self._first_answers and (asked := self._started_on.pop(agent_id, None)):
+            model, subagent = self._first_answers.pop(agent_id)
+            self._judge_change(model, [asked] if self._policy.knows(asked) else [], subagent)
 
     def _judge_change(self, model: str, expected: list[str], conversation: Conversation) -> None:
         if not conversation.agent_id and (allowed := self._take(self._allowed, model)):
