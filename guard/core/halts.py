@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 
 from guard.client.history import branch, responses_in
 from guard.client.lines import Line
@@ -97,16 +97,13 @@ class Halts:
 
     def _review_history(self, lines: Iterable[Line]) -> None:
         """Note the weak turns that this run goes on from, and halt if one of them halted an earlier run."""
-        run, weak = self._client.run, defaultdict(set)
-
-        def counted() -> Iterator[Line]:
-            for line in lines:
-                for response in responses_in(line):
-                    if run.policy.refusal(response.model):
-                        weak[run.policy.recorded(response.model)].add(response.id)
-                yield Line(uuid=line.uuid, prompt_id=line.prompt_id)
-
-        rewind = self.pending(list(counted()))
+        run, weak, keys = self._client.run, defaultdict(set), []
+        for line in lines:
+            keys += [line.uuid, line.prompt_id]
+            for response in responses_in(line):
+                if run.policy.refusal(response.model):
+                    weak[run.policy.recorded(response.model)].add(response.id)
+        rewind = self._marks.pending(run.policies, keys)
         run.earlier_weak |= {model: len(ids) for model, ids in weak.items()}
         self.history_is_clean = not (rewind or weak)
         if rewind and run.policy.enforcing:

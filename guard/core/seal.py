@@ -9,8 +9,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import IO, Any, cast
 
-import msgspec
-
 from guard.artifacts.authorship import CHANGED_OUTSIDE, Claim, WatchedFile
 from guard.base.clock import timestamp
 from guard.base.errors import describe_for_record
@@ -88,19 +86,16 @@ class Sealer:
         """`failure` says how the client failed. Before the last seal, a literal artifact may still be to come."""
         run = self._run
         files = run.files.authorship.look_at_all()
-        judgement = run.judgement(*([Judgement(FAILED, failure)] if failure else []))
-        own = self._base(judgement)
+        seal = self._draft(run.judgement(*([Judgement(FAILED, failure)] if failure else [])))
         literals = [file for file in files if file.path in run.files.artifacts.literals]
-        weighed = [self._weigh(file, own) for file in literals if not (delivery and delivery.path == file.path)]
+        weighed = [self._weigh(file, seal) for file in literals if not (delivery and delivery.path == file.path)]
         weighed += [self._weigh_output(delivery)] if delivery else []
-        judgement = worst(judgement, *weighed, *(self._missing(files, delivery) if is_last else ()))
-        if delivery and (judgement.verdict == APPROVED or not (run.policy.enforcing or failure)):
-            judgement = worst(judgement, self._deliver(delivery, weak=judgement.verdict != APPROVED))
-        sealed = Sealed(Seal(**msgspec.structs.asdict(self._base(judgement))))
-        sealed.seal.v, sealed.seal.timestamp = FORMAT_VERSION, timestamp()
-        sealed.seal.sessions = list(
-            dict.fromkeys(key[0] for each in self._clients for key in each.conversations if key[0])
+        seal.verdict, seal.reason = worst(
+            seal.judgement, *weighed, *(self._missing(files, delivery) if is_last else ())
         )
+        if delivery and (seal.verdict == APPROVED or not (run.policy.enforcing or failure)):
+            seal.verdict, seal.reason = worst(seal.judgement, self._deliver(delivery, weak=seal.verdict != APPROVED))
+        sealed = Sealed(seal)
         for file in files:
             self._seal_file(file, sealed)
         self._seal_journal(sealed)
@@ -108,11 +103,15 @@ class Sealer:
         self._contents = [(file.path, file.after) for file in files]
         return sealed
 
-    def _base(self, judgement: Judgement) -> SealBase:
+    def _draft(self, judgement: Judgement) -> Seal:
+        """With the verdict on the run, before its files are weighed."""
         run, policy = self._run, self._run.policy
         allow, deny = ([policy.recorded(name) for name in names] for names in (policy.allow, policy.deny))
         witnesses = {client.on_wire for client in self._clients if client.conversations} or {False}
-        return SealBase(
+        sessions = (session for client in self._clients for session, _ in client.conversations if session)
+        return Seal(
+            v=FORMAT_VERSION,
+            timestamp=timestamp(),
             run_id=run.id,
             pipeline=policy.pipeline,
             verdict=judgement.verdict,
@@ -128,6 +127,7 @@ class Sealer:
             earlier_below_floor=run.earlier_weak,
             client_version=next((client.version for client in self._clients if client.version), None),
             amends=self.last.seal.verdict if self.last else None,
+            sessions=list(dict.fromkeys(sessions)),
         )
 
     def _tally(self, responses: Iterable[RunResponse]) -> list[Served]:
