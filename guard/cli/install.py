@@ -1,6 +1,5 @@
 """`model-floor install`."""
 
-import os
 import shlex
 
 import click
@@ -24,7 +23,7 @@ def command(flags: PolicyFlags, scope: str | None, file: str | None, state_dir: 
     """For sessions that `run` does not start. The default scope is local. Other settings are kept."""
     place = Place.chosen(scope, file)
     done = "Installed the hooks in" if install(place, flags, state_dir) else "The hooks were already in"
-    click.echo(f"{done} {printable(str(place.path).removeprefix(os.getcwd() + '/'))}")
+    click.echo(f"{done} {place}")
     if place.scope in _ADVICE:
         click.echo(_ADVICE[place.scope])
     doctor = shlex.join(["model-floor", "doctor", *(["--settings", file] if file else [])])

@@ -7,9 +7,7 @@ from guard.client.settings import SCOPES
 
 
 def place_options(handler: Handler) -> Handler:
-    handler = click.option("--state-dir", metavar="DIR", help="Where the hooks keep their records.")(handler)
-    handler = click.option("--settings", "file", metavar="FILE", help="This settings file, in place of a scope.")(
-        handler
-    )
-    handler = click.option("--scope", type=click.Choice(SCOPES), help="Which of the client's settings files.")(handler)
-    return policy_options(handler)
+    scope = click.option("--scope", type=click.Choice(SCOPES), help="Which of the client's settings files.")
+    file = click.option("--settings", "file", metavar="FILE", help="This settings file, in place of a scope.")
+    state = click.option("--state-dir", metavar="DIR", help="Where the hooks keep their records.")
+    return policy_options(scope(file(state(handler))))

@@ -1,10 +1,7 @@
 """`model-floor uninstall`."""
 
-import os
-
 import click
 
-from guard.base.text import printable
 from guard.cli.places import place_options
 from guard.setup.installation import Place, uninstall
 
@@ -15,4 +12,4 @@ def command(scope: str | None, file: str | None, **_: object) -> None:
     """The default scope is local. Other settings, and all records, are kept."""
     place = Place.chosen(scope, file)
     done = "Removed the hooks from" if uninstall(place) else "There are no model-floor hooks in"
-    click.echo(f"{done} {printable(str(place.path).removeprefix(os.getcwd() + '/'))}")
+    click.echo(f"{done} {place}")

@@ -147,17 +147,17 @@ def add_hooks(settings: Settings, groups: dict[str, list[Any]], origin: object) 
     return settings | {"hooks": hooks | {event: hooks.get(event, []) + added for event, added in groups.items()}}
 
 
-def without_effect(handler: Handler) -> Handler | None:
-    """For a probe: a handler that does nothing, and is as valid or invalid as the original."""
-    if handler.get("type") in ("prompt", "agent", "http", "mcp_tool"):
-        return None
-    return handler | {"command": "true"} if isinstance(handler.get("command"), str) else handler
+def silenced(settings: Settings) -> Settings:
+    """For a probe: a copy in which only our hooks do anything, and which is as valid or invalid as the original."""
 
+    def without_effect(handler: Handler) -> Handler | None:
+        if handler.get("type") in ("prompt", "agent", "http", "mcp_tool"):
+            return None
+        is_users_command = isinstance(handler.get("command"), str) and not is_ours(handler)
+        return handler | {"command": "true"} if is_users_command else handler
 
-def without_plugins(settings: Settings) -> Settings:
-    """For a probe: a copy with every plugin off, which is as valid or invalid as the original."""
     plugins = {name: False if on is True else on for name, on in table(settings, "enabledPlugins").items()}
-    return settings | {"enabledPlugins": plugins} if plugins else settings
+    return map_handlers(settings, without_effect) | ({"enabledPlugins": plugins} if plugins else {})
 
 
 def anchored(settings: Settings, folder: str) -> Settings:

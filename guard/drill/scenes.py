@@ -131,7 +131,6 @@ _NEED_THE_RELAY = (echoing_gateway, swap_under_bare)
 class Result:
     author: str | None
     status: int
-    leaked: bool
     problem: str | None  # why this is not what the guard promises
 
 
@@ -140,13 +139,12 @@ def perform(scene: str, client: str, root: Path, policy: Policy, *, guarded: boo
     with Take(client, root, cast, policy if guarded else None) as take:
         done = SCENES[scene](take)
         author = take.author()
-        leaked = bool(author and policy.refusal(author))
         verified = guarded and take.call([*take.guard, "verify", take.draft.name]).returncode == 0
         approved = done.returncode == RUN_EXIT[APPROVED]
         # Where the relay can't be the witness, the guard does not start such a run.
         is_refused = SCENES[scene] in _NEED_THE_RELAY and done.returncode == RUN_EXIT[UNVERIFIED]
         problem = None
-        if leaked:
+        if author and policy.refusal(author):
             problem = "a model below the floor wrote the draft"
         elif not (take.api.requests or is_refused) or (SCENES[scene] in _MUST_FINISH and not (approved and author)):
             problem = f"the run did not get to finish: {(done.stderr or done.stdout).strip()[-400:]}"
@@ -154,4 +152,4 @@ def perform(scene: str, client: str, root: Path, policy: Policy, *, guarded: boo
             problem = "verify and the run's exit status disagree"
         elif SCENES[scene] not in _MUST_FINISH and approved and not author:
             problem = "the run exited 0 with no draft"
-        return Result(author, done.returncode, leaked, problem)
+        return Result(author, done.returncode, problem)

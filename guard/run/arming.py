@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from guard.base.files import replace_file, write_all
 from guard.client.payloads import Reply
 from guard.client.program import call_client
-from guard.client.settings import Settings, add_hooks, is_ours, map_handlers, table, without_effect, without_plugins
+from guard.client.settings import Settings, add_hooks, silenced, table
 from guard.client.setup import Setup
 from guard.client.variables import DISARMING_VARIABLES
 from guard.hooks.boundary import RUN_VARIABLE, socket_folder
@@ -52,7 +52,7 @@ def probe(guard: Guard, setup: Setup) -> dict[str, str] | None:
     server = Server(new_socket(), note)
     try:
         settings = _for_the_transcript(_with_hooks(guard, setup, server.path, {"SessionStart": EVENTS["SessionStart"]}))
-        quiet = without_plugins(map_handlers(settings, lambda each: each if is_ours(each) else without_effect(each)))
+        quiet = silenced(settings)
         words = [
             setup.command.program,
             "--init-only",

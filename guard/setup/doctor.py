@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
+from functools import partial
 
 from guard.base.errors import EvidenceError, GuardError, UsageError, describe
 from guard.client import configured_models
@@ -46,9 +46,12 @@ _CHILD_SESSION = "CLAUDE_CODE_CHILD_SESSION"
 
 @dataclass(frozen=True)
 class Diagnosis:
-    level: Literal["ok", "note", "problem"]
+    level: str
     text: str
     remedy: str = ""
+
+
+ok, note, problem = (partial(Diagnosis, level) for level in ("ok", "note", "problem"))
 
 
 class Doctor:
@@ -79,10 +82,10 @@ class Doctor:
         version = None
         try:
             version = version_of(client)
-            yield Diagnosis("ok", "The client is recent enough.")
+            yield ok("The client is recent enough.")
         except EvidenceError as error:
-            yield Diagnosis("problem", f"{error}.")
-        yield from (Diagnosis("problem", problem, "The client skips such a file.") for problem in self.unreadable)
+            yield problem(f"{error}.")
+        yield from (problem(reason, "The client skips such a file.") for reason in self.unreadable)
         yield from self._state_folders()
         yield from self._registrations()
         yield from self._hooks_turned_off()
@@ -91,17 +94,14 @@ class Doctor:
             yield from self._witnesses(policy, version)
         yield from self._models(policy)
         if not policy.enforcing:
-            yield Diagnosis(
-                "note", "The policy only observes, so nothing is stopped.", 'Set mode = "enforce" when ready.'
-            )
-        yield Diagnosis(
-            "note",
+            yield note("The policy only observes, so nothing is stopped.", 'Set mode = "enforce" when ready.')
+        yield note(
             "--bare, --safe-mode, --restricted, --setting-sources without the hooks' scope, a second --settings and "
             "--no-session-persistence leave a session unguarded, and can't be seen from here.",
             "Start such a job with `model-floor run`, which guards or refuses each.",
         )
         allowlist = json.dumps(_available_models(policy))
-        yield Diagnosis("note", "The client's own allowlist is a good companion.", f'"availableModels": {allowlist}')
+        yield note("The client's own allowlist is a good companion.", f'"availableModels": {allowlist}')
 
     def _policy(self) -> Policy:
         """The one given or found here, else the installed hooks'."""
@@ -122,76 +122,67 @@ class Doctor:
             try:
                 state.create()
             except UsageError as error:
-                yield Diagnosis("problem", str(error))
+                yield problem(str(error))
             else:
-                yield Diagnosis("ok", "The state folder can be written.")
+                yield ok("The state folder can be written.")
 
     def _registrations(self) -> Iterator[Diagnosis]:
         if not self.installed:
             where = self._shown(self.wanted.scope) if self.wanted else "any settings file"
             remedy = "Run `model-floor install`. Jobs started by `model-floor run` don't need that."
-            yield Diagnosis("problem", f"The hooks are not installed in {where}.", remedy)
+            yield problem(f"The hooks are not installed in {where}.", remedy)
         for scope in self.installed:
-            if problem := malformed_hook(self.layers[scope]):
-                yield Diagnosis(
-                    "problem", f"{self._shown(scope)}: {problem}.", "The client runs no hook from that file."
-                )
+            if flaw := malformed_hook(self.layers[scope]):
+                yield problem(f"{self._shown(scope)}: {flaw}.", "The client runs no hook from that file.")
             ours = {event: handler for event, handler in handlers(self.layers[scope]) if is_ours(handler)}
             for name, event in EVENTS.items():
                 handler, hook = ours.get(name), f"The {name} hook in {self._shown(scope)}"
                 if handler is None:
-                    yield Diagnosis("problem", f"{hook} is missing.", _REINSTALL)
+                    yield problem(f"{hook} is missing.", _REINSTALL)
                 elif event.blocks and (not handler["command"].endswith("|| exit 2") or handler.get("async")):
-                    yield Diagnosis(
-                        "problem", f"{hook} fails open: it must end in `|| exit 2` and not be async.", _REINSTALL
-                    )
+                    yield problem(f"{hook} fails open: it must end in `|| exit 2` and not be async.", _REINSTALL)
                 elif not isinstance(timeout := handler.get("timeout"), int | float) or timeout < timeout_of(event):
-                    yield Diagnosis("problem", f"{hook} has too short a timeout, on which it fails open.", _REINSTALL)
+                    yield problem(f"{hook} has too short a timeout, on which it fails open.", _REINSTALL)
 
     def _hooks_turned_off(self) -> Iterator[Diagnosis]:
         for name in disarming_variables(os.environ):
-            yield Diagnosis("problem", f"{name} is set, which {DISARMING_VARIABLES[name]}.", "Unset it.")
+            yield problem(f"{name} is set, which {DISARMING_VARIABLES[name]}.", "Unset it.")
         for scope, settings in self.layers.items():
             for name in disarming_variables(table(settings, "env")):
                 if scope not in _OF_THE_PROJECT or "transcript" in DISARMING_VARIABLES[name]:  # else it is ignored
-                    yield Diagnosis(
-                        "problem", f"{name} in {self._shown(scope)} {DISARMING_VARIABLES[name]}.", "Remove it."
-                    )
-        if is_on(self.setup.variables.get(_CHILD_SESSION)):
+                    yield problem(f"{name} in {self._shown(scope)} {DISARMING_VARIABLES[name]}.", "Remove it.")
+        if is_on(child_session := self.setup.variables.get(_CHILD_SESSION)):
             text = f"{_CHILD_SESSION} is set, so an interactive 2.1.251 writes no transcript and is halted."
-            is_inherited = (
-                self.setup.variables[_CHILD_SESSION] == os.environ.get(_CHILD_SESSION) and "CLAUDECODE" in os.environ
-            )
-            yield Diagnosis("note" if is_inherited else "problem", text, "Unset it where sessions start.")
+            is_inherited = "CLAUDECODE" in os.environ and child_session == os.environ.get(_CHILD_SESSION)
+            yield (note if is_inherited else problem)(text, "Unset it where sessions start.")
         deciding = [scope for scope, settings in self.layers.items() if "disableAllHooks" in settings][-1:]
         for scope in deciding:
-            if self.layers[scope]["disableAllHooks"] and (
-                scope.startswith("managed") or list(self.installed) != ["managed"]
-            ):
-                yield Diagnosis("problem", f"disableAllHooks in {self._shown(scope)} turns hooks off.", "Remove it.")
+            reaches_ours = scope.startswith("managed") or list(self.installed) != ["managed"]
+            if self.layers[scope]["disableAllHooks"] and reaches_ours:
+                yield problem(f"disableAllHooks in {self._shown(scope)} turns hooks off.", "Remove it.")
         if any(layer.get("allowManagedHooksOnly") for layer in self.setup.managed) and "managed" not in self.installed:
             text = "allowManagedHooksOnly in the managed settings turns all other hooks off."
-            yield Diagnosis("problem", text, "Have an administrator run `model-floor install --scope managed`.")
+            yield problem(text, "Have an administrator run `model-floor install --scope managed`.")
 
     def _proofs(self, client: str) -> Iterator[Diagnosis]:
         with_client = not may_reach_a_provider(self.setup.managed)
         if self.installed and not with_client:
             text = "Managed settings choose a provider or a login, so no session is staged: it would reach them."
-            yield Diagnosis("note", text, "That the client calls the hooks is not proved.")
+            yield note(text, "That the client calls the hooks is not proved.")
         for scope, options in self.installed.items():
             where = f"in {self._shown(scope)}"
             try:
                 proof = stage_session(client, self.layers, options, with_client=with_client)
             except GuardError as error:
-                yield Diagnosis("problem", f"The hooks {where} would block every session: {error}")
+                yield problem(f"The hooks {where} would block every session: {error}")
                 continue
             if missing := [event for event, fired in proof.fired.items() if not fired]:
-                yield Diagnosis("problem", f"These hooks {where} did not run: {', '.join(missing)}.", _WHY_NOT_RUN)
+                yield problem(f"These hooks {where} did not run: {', '.join(missing)}.", _WHY_NOT_RUN)
             if proof.failures:
-                yield Diagnosis("problem", f"The hooks {where} failed: {proof.failures[0]}.", _REINSTALL)
+                yield problem(f"The hooks {where} failed: {proof.failures[0]}.", _REINSTALL)
             if not (missing or proof.failures):
                 how = "fired on the real client" if with_client else "answered"
-                yield Diagnosis("ok", f"The hooks {where} {how}: {', '.join(proof.fired)}.")
+                yield ok(f"The hooks {where} {how}: {', '.join(proof.fired)}.")
 
     def _witnesses(self, policy: Policy, version: tuple[int, ...]) -> Iterator[Diagnosis]:
         try:
@@ -202,7 +193,7 @@ class Doctor:
         text = f"Under `run` and `model-floor-claude` the witness is {under_run}. Installed hooks use the transcript."
         behind_gateway = "ANTHROPIC_BASE_URL" in self.setup.variables and not policy.trust_gateway
         caveat = "If the gateway is LiteLLM, a session with the transcript as witness halts as unverified."
-        yield Diagnosis("note", text, caveat if behind_gateway else "")
+        yield note(text, caveat if behind_gateway else "")
 
     def _models(self, policy: Policy) -> Iterator[Diagnosis]:
         choices = [*configured_models.in_variables(os.environ), *configured_models.in_frontmatter(self.flags.folder)]
@@ -215,15 +206,15 @@ class Doctor:
                 continue
             weak, text = True, f"{choice.place} names {choice.model}: {refusal}."
             if choice.is_fallback:
-                yield Diagnosis("note", text, "A run that falls back to it will be halted. Name a stronger one.")
+                yield note(text, "A run that falls back to it will be halted. Name a stronger one.")
             else:
                 own_floor = f", or give {choice.agent} a floor of its own under [agents]" if choice.agent else ""
-                yield Diagnosis("problem", text, f"Name a stronger model{own_floor}.")
+                yield problem(text, f"Name a stronger model{own_floor}.")
         if policy.refusal_of_request(family := CAPPED_AGENTS["Explore"], "Explore"):
             text = f"The built-in Explore agent runs on {family} at most, which would halt a run."
-            yield Diagnosis("problem", text, f'Add under [agents]: Explore = "{family}"')
+            yield problem(text, f'Add under [agents]: Explore = "{family}"')
         if not weak:
-            yield Diagnosis("ok", "No setting, variable, agent, command or skill names a model below the floor.")
+            yield ok("No setting, variable, agent, command or skill names a model below the floor.")
 
 
 def _available_models(policy: Policy) -> list[str]:

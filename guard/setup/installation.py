@@ -9,6 +9,7 @@ from pathlib import Path
 
 from guard.base.errors import UsageError
 from guard.base.files import located, replace_file
+from guard.base.text import printable
 from guard.client.settings import (
     Settings,
     add_hooks,
@@ -21,13 +22,13 @@ from guard.client.settings import (
 )
 from guard.config.sources import PolicyFlags, load_policy, policy_variables
 from guard.hooks.events import EVENTS
-from guard.hooks.options import NOTIFY_VARIABLE, Options
+from guard.hooks.options import Options
 from guard.hooks.registration import Registration, direct_launcher, package_folders
 from guard.policy.rules import Policy
 from guard.policy.validation import refuse_unchecked_promises
 from guard.records.state import SHELL_DEFAULT, StateDir
 
-_AS_FLAGS = {f"MODEL_FLOOR_{name}" for name in ("FLOOR", "PIPELINE", "ARTIFACTS", "MODE", "EFFORT")}
+_REACH_HOOKS = ("floor", "pipeline", "artifacts", "mode", "effort", "notify")  # as options, but for the secret
 _OBSERVE_LINE = "^[[:space:]]*mode[[:space:]]*=[[:space:]]*.observe"
 
 
@@ -43,6 +44,9 @@ class Place:
         if file:
             return cls("file", Path(file).absolute())
         return cls(scope or "local", settings_path(scope or "local", os.getcwd()))
+
+    def __str__(self) -> str:
+        return printable(str(self.path).removeprefix(os.getcwd() + "/"))
 
 
 def install(place: Place, flags: PolicyFlags, state_flag: str | None) -> bool:
@@ -73,34 +77,29 @@ def installed_options(settings: Settings) -> Options | None:
     for _, handler in handlers(settings):
         if is_ours(handler) and " --scope " in handler["command"]:
             words = shlex.split(handler["command"])
-            return Options(
-                words[words.index("--scope") : words.index("||") if "||" in words else None], os.environ, os.getcwd()
-            )
+            end = words.index("||") if "||" in words else None
+            return Options(words[words.index("--scope") : end], os.environ, os.getcwd())
     return None
 
 
 def _registration(place: Place, flags: PolicyFlags, policy: Policy, state: StateDir | None) -> Registration:
-    variables = {name.upper() for name in policy_variables()}
-    if unseen := variables - _AS_FLAGS - {NOTIFY_VARIABLE}:
+    variables = {name.lower().removeprefix("model_floor_"): name for name in policy_variables()}
+    if unseen := [name for key, name in variables.items() if key not in _REACH_HOOKS]:
         raise UsageError(f"{min(unseen)} is set, but hooks don't read variables. Put the setting in the policy file.")
     portable = place.scope == "project"
     config = flags.file and _inside(flags.folder, flags.file) if portable else flags.file
     if not portable:
         _refuse_passing_copy()
-    fixed_mode = flags.mode or "MODEL_FLOOR_MODE" in variables or not config
-    fixed_pipeline = flags.pipeline or "MODEL_FLOOR_PIPELINE" in variables or not config
-    options = [("scope", place.scope), ("pipeline" if fixed_pipeline else "label", policy.pipeline)]
+    fixed = {*flags.values, *variables, *([] if config else ["pipeline", "mode"])}  # what the file does not decide
+    options = [("scope", place.scope), ("pipeline" if "pipeline" in fixed else "label", policy.pipeline)]
     options += [("config", config)] if config else []
     options += [("state-dir", state.path)] if state else []
-    options += [("mode", policy.mode)] if fixed_mode else []
-    options += [("floor", name) for name in policy.floor if flags.floor or "MODEL_FLOOR_FLOOR" in variables]
-    options += (
-        [("effort", policy.effort)] if policy.effort and (flags.effort or "MODEL_FLOOR_EFFORT" in variables) else []
-    )
-    if flags.artifact or "MODEL_FLOOR_ARTIFACTS" in variables:
-        options += [("artifact", pattern) for _, pattern in policy.artifacts]
+    options += [("mode", policy.mode)] if "mode" in fixed else []
+    options += [("floor", name) for name in policy.floor if "floor" in fixed]
+    options += [("effort", policy.effort)] if policy.effort and "effort" in fixed else []
+    options += [("artifact", pattern) for _, pattern in policy.artifacts if "artifacts" in fixed]
     observing = "false" if policy.enforcing else "true"
-    if config and not fixed_mode:  # the file may be edited later
+    if config and "mode" not in fixed:  # the file may be edited later
         folder = '"${CLAUDE_PROJECT_DIR:-.}"/' if portable else ""
         observing = f"grep -qisE {shlex.quote(_OBSERVE_LINE)} {folder}{shlex.quote(config)}"
     return Registration(

@@ -9,16 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from types import UnionType
 
-from guard.client.settings import (
-    REPOSITORY,
-    Settings,
-    handlers,
-    is_ours,
-    map_handlers,
-    table,
-    without_effect,
-    without_plugins,
-)
+from guard.client.settings import REPOSITORY, Settings, handlers, is_ours, silenced, table
 from guard.client.stream import prompt_line
 from guard.client.variables import DISARMING_VARIABLES
 from guard.drill.scenes import Cast
@@ -116,8 +107,7 @@ def _copy_policy(settings: Settings, work: Path) -> None:
 
 
 def _harmless(settings: Settings) -> Settings:
-    copy = map_handlers(settings, lambda handler: handler if is_ours(handler) else without_effect(handler))
-    copy = {key: value for key, value in without_plugins(copy).items() if not isinstance(value, _LEFT_OUT.get(key, ()))}
+    copy = {key: value for key, value in silenced(settings).items() if not isinstance(value, _LEFT_OUT.get(key, ()))}
     if variables := table(copy, "env"):
         copy["env"] = {name: value for name, value in variables.items() if name in _VARIABLES}
     if isinstance(table(copy, "permissions").get("deny"), list):
