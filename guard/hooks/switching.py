@@ -1,6 +1,9 @@
 """The switch guard, which refuses a requested switch that is too weak or too dear, and the recorder."""
 
+from typing import Any
+
 from guard.client.payloads import Reply, Switch
+from guard.core.run import Run
 from guard.hooks.hook import Hook
 from guard.policy.remedies import remedy
 from guard.policy.rules import Maker
@@ -8,27 +11,30 @@ from guard.records.types import Denial, SwitchRequest
 
 
 def guard_switch(hook: Hook) -> Reply:
-    switch, agent = _enter(hook), hook.payload.subagent_type
-    run, recorded = hook.run, hook.run.policy.recorded
-    too_weak = next(filter(None, (policy.refusal(switch.after, agent) for policy in run.policies)), None)
-    too_dear = next((policy for policy in run.policies if policy.refusal_of_cost(switch.usd)), None)
-    refusal = (too_weak or (too_dear and too_dear.refusal_of_cost(switch.usd))) if run.policy.enforcing else None
-    asks = bool(refusal and not too_weak and too_dear and too_dear.over_limit == "ask")
-    before, after, source = switch.before and recorded(switch.before), recorded(switch.after), switch.source
-    is_first_report = hook.client.switches.is_first_report(switch, hook.payload.prompt_id, bool(refusal and not asks))
-    if refusal and not asks:
-        if is_first_report:
-            event, usd = hook.payload.event, switch.usd
-            run.log.write(
-                Denial(hook=event, reason=refusal, before=before, after=after, source=source, estimated_usd=usd)
-            )
-        return Reply.refuse(f"switch refused: {refusal}{remedy(run.policy, Maker(switch.after, agent))}")
-    if is_first_report:
-        request = SwitchRequest(before=before, after=after, source=source, decision="asked" if asks else "allowed")
-        request.estimated_usd = switch.usd
-        run.log.write(request)
-    hook.client.switches.allowed(switch)
-    return Reply.ask(refusal) if refusal else Reply()
+    switch, run, switches = _enter(hook), hook.run, hook.client.switches
+    maker, recorded = Maker(switch.after, hook.payload.subagent_type), run.policy.recorded
+    objection, may_ask = _objection(run, maker, switch.usd) if run.policy.enforcing else (None, False)
+    is_refused = bool(objection) and not may_ask
+    if switches.is_first_report(switch, hook.payload.prompt_id, is_refused):
+        facts: dict[str, Any] = {"before": switch.before and recorded(switch.before), "after": recorded(switch.after)}
+        facts |= {"source": switch.source, "estimated_usd": switch.usd}
+        if is_refused:
+            run.log.write(Denial(hook=hook.payload.event, reason=objection, **facts))
+        else:
+            run.log.write(SwitchRequest(decision="asked" if objection else "allowed", **facts))
+    if is_refused:
+        return Reply.refuse(f"switch refused: {objection}{remedy(run.policy, maker)}")
+    switches.allowed(switch)
+    return Reply.ask(objection) if objection else Reply()
+
+
+def _objection(run: Run, maker: Maker, usd: float | None) -> tuple[str | None, bool]:
+    """And whether a person may overrule it, which takes the leave of every policy that objects."""
+    if too_weak := run.refusal(maker):
+        return too_weak, False
+    too_dear = [policy for policy in run.policies if policy.refusal_of_cost(usd)]
+    objection = too_dear[0].refusal_of_cost(usd) if too_dear else None
+    return objection, all(policy.over_limit == "ask" for policy in too_dear)
 
 
 def record_switch(hook: Hook) -> Reply:

@@ -220,3 +220,14 @@ def test_a_higher_floor_can_be_observed_while_the_installed_one_is_enforced(job,
     seals = {seal["mode"]: seal["verdict"] for seal in job.journal("seal")}
     assert (done.returncode, job.author(), job.verify("draft.md", "--floor", FLOOR) != 0) == (0, author, True)
     assert seals == {"enforce": "approved" if author else "below_floor", "observe": "below_floor"}
+
+
+def test_run_cannot_turn_an_installed_cost_limit_into_a_question(newest_job):
+    job = newest_job
+    for name, over_limit in (("model-floor.toml", "deny"), ("run.toml", "ask")):
+        job.put(name, f'floor = "{FLOOR}"\n[cost]\nmax_switch_usd = 0\nover_limit = "{over_limit}"')
+    job.guard("install")
+    job.script = in_turn()
+    job.env["MODEL_FLOOR_CONFIG"] = "run.toml"
+    job.converse(["a", "/model claude-fable-5"], "--model", FLOOR)
+    assert ([each["hook"] for each in job.journal("denial")], job.journal("switch_request")) == (["PreModelSwitch"], [])
