@@ -2,11 +2,15 @@
 
 import json
 import re
+import subprocess
+import threading
 
 import pytest
 
 from guard.drill.scripted_api import Answer, text, tool
+from tests.support.job import STREAM, prompts
 from tests.support.records import FLOOR, WEAK
+from tests.support.session import wait_until
 
 DELEGATE = ("DELEGATE", "--model", FLOOR)
 AGENT = {"description": "draft", "prompt": "wait", "subagent_type": "general-purpose", "run_in_background": False}
@@ -93,3 +97,26 @@ def test_a_message_from_a_weak_model_is_not_sent(job):
     healthy = messaging(job, FLOOR)
     job.script = lambda request: Answer(healthy(request).blocks, WEAK if len(request.results) == 2 else None)
     assert (job.run(*DELEGATE).returncode, len(subagent_requests(job))) == (3, 1)
+
+
+def test_what_another_session_writes_on_a_message_is_not_the_senders_work(job):
+    was_sent = threading.Event()
+
+    def script(request):
+        if not request.mentions("DELEGATE"):
+            is_asked = request.mentions("PLEASE") and was_sent.wait(60)
+            return Answer(job.swapped(request).blocks, WEAK, pause=0.2) if is_asked else Answer([text("ready")])
+        if len(request.results) == 2:
+            was_sent.set()
+            wait_until(job.author)
+        message = tool("SendMessage", to="peer", message="PLEASE write", summary="write")
+        return Answer([[tool("ToolSearch", query="select:SendMessage"), message, text("done")][len(request.results)]])
+
+    job.script = script
+    words = job.claude("--model", FLOOR, "--name", "peer", *STREAM)
+    with subprocess.Popen(words, cwd=job.work, env=job.env, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL) as peer:
+        peer.stdin.write(prompts("hello").encode())
+        peer.stdin.flush()
+        wait_until(lambda: job.api.requests)
+        done = job.run(*DELEGATE)
+    assert (done.returncode, job.author(), job.verify()) == (4, WEAK, 4), done.stderr
