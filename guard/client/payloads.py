@@ -35,38 +35,26 @@ class ToolUse:
     arguments: object
 
 
-@dataclass(frozen=True)
 class Payload:
-    _fields: dict[str, Any]
-    event: str
-    session: str
-    prompt_id: str | None
-    agent_id: str | None
-    agent_type: str | None  # a main conversation that was started with --agent has one too
-    folder: str | None
-    source: str | None
-    prompt: str
-    answer: str | None
+    def __init__(self, fields: dict[str, Any]) -> None:
+        self._fields = fields
+        self.event = _required(fields, "hook_event_name")
+        self.session = text_of(fields, "session_id") or ""
+        self.prompt_id = text_of(fields, "prompt_id")
+        self.agent_id = text_of(fields, "agent_id")
+        self.agent_type = text_of(fields, "agent_type")  # a main conversation that was started with --agent has one too
+        self.folder = text_of(fields, "cwd")
+        self.source = text_of(fields, "source") or text_of(fields, "reason")
+        self.prompt = text_of(fields, "prompt") or ""
+        self.answer = text_of(fields, "last_assistant_message")
 
     @classmethod
     def parse(cls, data: bytes) -> Self:
         if len(data) > LARGEST_PAYLOAD:
             raise EvidenceError("the hook's payload is larger than 64 MiB")
-        fields = object_in(data)
-        if fields is None:
+        if (fields := object_in(data)) is None:
             raise EvidenceError("the hook's payload is not a JSON object")
-        return cls(
-            fields,
-            event=_required(fields, "hook_event_name"),
-            session=text_of(fields, "session_id") or "",
-            prompt_id=text_of(fields, "prompt_id"),
-            agent_id=text_of(fields, "agent_id"),
-            agent_type=text_of(fields, "agent_type"),
-            folder=text_of(fields, "cwd"),
-            source=text_of(fields, "source") or text_of(fields, "reason"),
-            prompt=text_of(fields, "prompt") or "",
-            answer=text_of(fields, "last_assistant_message"),
-        )
+        return cls(fields)
 
     def transcript(self, project: str) -> str:
         """A relative CLAUDE_CONFIG_DIR starts at the project, whereas a hook's folder follows the agent's `cd`."""

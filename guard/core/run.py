@@ -38,6 +38,7 @@ class Run:
         self.log = RunLog(Journal(state, policy.pipeline, self.id), literals, enforcing=policy.enforcing)
         self.spans = Spans(state, self.id)
         self.fault: Judgement | None = None  # once there is one, nothing gets through
+        self.findings: list[Judgement] = []
         self.responses: list[RunResponse] = []
         self.discarded: list[RunResponse] = []
         self.calls: list[Call] = []
@@ -48,7 +49,6 @@ class Run:
         self._client = client or self.id
         self._makers: dict[Maker, None] = {}
         self._callers: dict[tuple[str, Maker], None] = {}
-        self._findings: list[Judgement] = []
         self._held_lock: int | None = None
 
     @property
@@ -108,13 +108,9 @@ class Run:
     def remedy(self) -> str:
         return next(filter(None, (remedy(self.policy, maker) for maker in self.weak_makers)), "")
 
-    @property
-    def findings(self) -> tuple[Judgement, ...]:
-        return tuple(self._findings)
-
     def judgement(self, *findings: Judgement) -> Judgement:
         """If the run ended now, with these findings too."""
-        evidence = Evidence(self._makers, self._callers, [*self._findings, *findings])
+        evidence = Evidence(self._makers, self._callers, [*self.findings, *findings])
         return worst(*(judge(policy, evidence) for policy in self.policies))
 
     def add_response(self, response: RunResponse) -> None:
@@ -137,13 +133,13 @@ class Run:
         self._callers = {(each.tool, each.maker): None for each in self.calls if each.span}
 
     def add_finding(self, finding: Judgement) -> None:
-        if finding not in self._findings:
-            self._findings.append(finding)
+        if finding not in self.findings:
+            self.findings.append(finding)
             self._review()
 
     def fail(self, component: Component, reason: str) -> None:
         """A failure that leaves the run without proof."""
-        if (finding := Judgement(UNVERIFIED, reason)) not in self._findings:
+        if (finding := Judgement(UNVERIFIED, reason)) not in self.findings:
             try:
                 self.log.write(Error(component=component, reason=reason))
             finally:
@@ -160,12 +156,12 @@ class Run:
         self.discarded += gone
         # A new answer is needed, so only a maker that still objects is carried over.
         self._makers = dict.fromkeys(each.maker for each in self.responses if self.refusal(each.maker))
-        self._findings, self.fault = [], None
+        self.findings, self.fault = [], None
         self._review()
 
     def _review(self) -> None:
         self.revision += 1
-        evidence = Evidence(self._makers, self._callers, self._findings)
+        evidence = Evidence(self._makers, self._callers, self.findings)
         found = [each for each in (self.fault, *(objection(policy, evidence) for policy in self.policies)) if each]
         if found and (fault := worst(*found)) != self.fault:
             self.fault = fault

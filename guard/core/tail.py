@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
-from guard.base.codec import digest_bytes
 from guard.base.errors import EvidenceError
 from guard.base.files import reading
 from guard.client.lines import Line, decode_line
@@ -14,10 +13,10 @@ _ANCHOR = 512
 
 
 class Mark(NamedTuple):
-    """A place in the file, with a hash of the bytes before it, to notice a file that was rewritten."""
+    """A place in the file, with the bytes before it, to notice a file that was rewritten."""
 
     offset: int = 0
-    anchor: str = ""
+    anchor: bytes = b""
 
 
 class Tail:
@@ -43,10 +42,10 @@ class Tail:
         """The client may retract its latest response, after a refusal or a broken stream. It changes nothing older."""
         with reading(path) as file:
             is_retraction = may_retract and _mark(file, self._last_response.offset) == self._last_response
-        if not is_retraction:
-            self._last_response, self._skip_before = Mark(), since
-        self._read = self._last_response
-        if not is_retraction:
+        if is_retraction:
+            self._read = self._last_response
+        else:
+            self._read, self._last_response, self._skip_before = Mark(), Mark(), since
             raise EvidenceError("the transcript was cut short or replaced")
 
     def new_lines(self, path: str, longest: int, *, final: bool) -> Iterator[Line | None]:
@@ -76,4 +75,4 @@ class Tail:
 
 def _mark(file: BinaryIO, offset: int) -> Mark:
     length = min(offset, _ANCHOR)
-    return Mark(offset, digest_bytes(os.pread(file.fileno(), length, offset - length)) if offset else "")
+    return Mark(offset, os.pread(file.fileno(), length, offset - length))

@@ -189,9 +189,8 @@ class Transcripts:
             client.note_origin(conversation, call_id)
         if progress.tail.was_rewritten(path):
             self._take_back(conversation, path, final)
-        for line in progress.tail.new_lines(
-            path, _LONGEST_BESIDE_THE_RELAY if client.on_wire else LONGEST_LINE, final=final
-        ):
+        longest = _LONGEST_BESIDE_THE_RELAY if client.on_wire else LONGEST_LINE
+        for line in progress.tail.new_lines(path, longest, final=final):
             try:
                 for event in progress.tail.reader.events(line):
                     self._see(conversation, line or Line(), event)

@@ -111,13 +111,12 @@ def _answer_is_on_disk(hook: Hook, waited: float) -> bool:
     payload, transcripts = hook.payload, hook.transcripts
     if not payload.answer or payload.event == "StopFailure":
         return waited > WRITE_LAG
-    speakers = [
-        hook.client.conversation(payload.session, payload.agent_id),
-        *([] if payload.agent_id else transcripts.forks),
-    ]
-    text, progresses = last_line_of(payload.answer), filter(None, map(transcripts.progress.get, speakers))
-    signs = [(each.answered, each.handed_back or each.last_text == text) for each in progresses]
-    return any(map(any if waited > _SETTLED else all, signs))
+    own = hook.client.conversation(payload.session, payload.agent_id)
+    for progress in filter(None, map(transcripts.progress.get, [own] if own.agent_id else [own, *transcripts.forks])):
+        has_text = progress.handed_back or progress.last_text == last_line_of(payload.answer)
+        if (progress.answered and has_text) or (waited > _SETTLED and (progress.answered or has_text)):
+            return True
+    return False
 
 
 def _end_turn(hook: Hook) -> None:
