@@ -44,8 +44,8 @@ class InstalledSession(HookedClient):
         run = self.client.run
         if not run.has_started:
             run.start()
-            if not run.policy.trust_gateway and self._gateway_problem:
-                run.fail("transcript", self._gateway_problem)
+        if not run.policy.trust_gateway and self._gateway_problem:
+            run.fail("transcript", self._gateway_problem)
 
     def seal_run(self, failure: str | None = None) -> None:
         if self.client.run.has_started and self._sealer.has_new_evidence:

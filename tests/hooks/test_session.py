@@ -153,12 +153,24 @@ def test_a_gateway_may_give_every_response_one_id(session):
     assert session.verdicts() == ["approved", "approved"]
 
 
-def test_trust_in_a_gateway_can_be_taken_back_in_mid_session(session):
+@pytest.fixture
+def behind_litellm(session):
     with closing(ScriptedApi(None)) as gateway:
         gateway.pages["/health/liveliness"] = "I'm alive!"
         session.env["ANTHROPIC_BASE_URL"] = gateway.url
-        for trusted in ("true", "false"):
-            session.configure(f"trust_gateway = {trusted}")
-            session.begin().act(content=trusted)
-            session.stop()
+        yield
+
+
+def test_trust_in_a_gateway_can_be_taken_back_in_mid_session(session, behind_litellm):
+    for trusted in ("true", "false"):
+        session.configure(f"trust_gateway = {trusted}")
+        session.begin().act(content=trusted)
+        session.stop()
     assert (session.verdicts()[0], session.verdicts()[-1]) == ("approved", "unverified")
+
+
+def test_a_start_that_cannot_be_recorded_does_not_skip_the_look_for_litellm(session, behind_litellm):
+    blocked = session.put("../state/journal/blog", "a file in the folder's place")
+    session.begin()
+    blocked.unlink()
+    assert halted(session.act())
