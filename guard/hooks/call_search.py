@@ -95,7 +95,7 @@ class TranscriptSearch(Search):
     def __init__(self, hook: Hook) -> None:
         super().__init__(hook)
         self._began = time.monotonic()
-        self._has_looked_back = False
+        self._looked_back_in: str | None = None  # a run's ID. A new run knows none of the calls read before it
         self._doubted: dict[Call, float] = {}
 
     @property
@@ -113,10 +113,11 @@ class TranscriptSearch(Search):
     def find(self) -> Call | None:
         if call := self.witnessed():
             return call
-        is_overdue = self._waited >= min(_LOOK_BACK_AFTER, self.hook.run.policy.gate_deadline / 2)
-        if self._has_looked_back or not self.transcript or not (self.is_right_after_a_resume or is_overdue):
+        run = self.hook.run
+        is_overdue = self._waited >= min(_LOOK_BACK_AFTER, run.policy.gate_deadline / 2)
+        if self._looked_back_in == run.id or not self.transcript or not (self.is_right_after_a_resume or is_overdue):
             return None
-        self._has_looked_back, call = True, self.from_earlier_run()
+        self._looked_back_in, call = run.id, self.from_earlier_run()
         return call if call and (self.is_right_after_a_resume or self.is_same(call)) else None
 
     def wait(self) -> str | None:

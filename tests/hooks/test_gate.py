@@ -334,3 +334,21 @@ def test_a_forked_subagents_copy_of_its_parents_call_admits_no_call(session):
     session.subagent("a1", "fork").respond(FLOOR, write, start, response_id="shared")
     assert session.gate(write).returncode == 0
     assert halted(session.gate(write, agent_id="a1", agent_type="fork"))
+
+
+@pytest.mark.parametrize("ending", ["approved", "weak response", "deadline"])
+def test_a_call_that_waits_into_the_next_prompt_is_judged_in_its_run(session, ending):
+    session.configure(deadline="4s" if ending == "deadline" else "1m")
+    child, call = session.begin().subagent("a1", "worker"), session.write_call()
+    for model in (FLOOR, "claude-fable-5"):
+        child.respond(model, text("first"))
+    process = session.spawn(session.call_payload(call, agent_id="a1", agent_type="worker"))
+    wait_until(lambda: session.journal("switch"))
+    session.begin()
+    if ending == "weak response":
+        session.respond(WEAK, text("weak"))
+    if ending != "deadline":
+        child.respond(FLOOR, call)
+    done = finish(process)
+    assert (done.returncode == 0, halted(done)) == (ending == "approved", ending != "approved")
+    assert ("gate_deadline" in done.stderr) == (ending == "deadline")
