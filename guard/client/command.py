@@ -66,6 +66,10 @@ class Command:
         return self.value("--input-format") == "stream-json"
 
     @property
+    def streams_output(self) -> bool:
+        return self.value("--output-format") == "stream-json"
+
+    @property
     def is_headless(self) -> bool:
         """The Agent SDKs give no -p."""
         return self.has("--print") or self.streams_input

@@ -26,6 +26,14 @@ def is_result(message: Message) -> bool:
     return message.get("type") == "result"
 
 
+def is_init(message: Message) -> bool:
+    return message.get("subtype") == "init"
+
+
+def session_of(message: Message) -> str | None:
+    return text_of(message, "session_id")
+
+
 def reports_start_hook(message: Message) -> bool:
     """The client streams these unasked, ahead of its `init` line."""
     return message.get("type") == "system" and message.get("hook_event") == "SessionStart"

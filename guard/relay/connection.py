@@ -106,7 +106,15 @@ class Service:
             if origin.scheme == "http" and (proxy := self.route.proxy_for(origin)):
                 path, headers = f"http://{origin.host_header}".encode() + path, headers + proxy.headers
             sent = h11.Request(method=head.method, target=path, headers=headers)
-            Trip(client, self.upstreams, origin, sent, body, asker).make()
+            Trip(
+                client,
+                self.upstreams,
+                origin,
+                sent,
+                body,
+                asker,
+                self.route.marks if origin in self.route.origins else (),
+            ).make()
 
     def _headers(self, head: h11.Request, origin: Origin) -> Headers:
         dropped = [b"proxy-authorization", b"proxy-connection"]

@@ -32,6 +32,7 @@ class Trip:
     head: h11.Request
     body: IO[bytes]
     asker: Asker | None  # None for what passes unread
+    marks: tuple[tuple[bytes, bytes], ...]
     _reader: Reader | None = None
 
     def make(self) -> None:
@@ -82,7 +83,7 @@ class Trip:
         decode = decoder_for(b",".join(value for name, value in response.headers if name == b"content-encoding"))
         is_stream = b"event" in headers.get(b"content-type", b"")
         if not asker or not (self.head.method == b"POST" or is_stream):
-            return self._pass_on(_head(response, ()), body, at_once=True)
+            return self._pass_on(self._head(response, ()), body, at_once=True)
         if status >= 400:
             asker.ask(lambda exchange: exchange.failed(status))
         elif status >= 300:
@@ -91,14 +92,19 @@ class Trip:
             asker.report_unreadable("the response has an unknown Content-Encoding")
         else:
             if is_stream and not asker.expects_message:
-                self.client.send(_head(response, _OF_THE_ENCODING))  # its first event may be far off
+                self.client.send(self._head(response, _OF_THE_ENCODING))  # its first event may be far off
             self._reader = Reader(asker, headers)
             try:
-                return self._pass_on(_head(response, _OF_THE_ENCODING), self._reader.allowed(decode(body)))
+                return self._pass_on(self._head(response, _OF_THE_ENCODING), self._reader.allowed(decode(body)))
             except DamagedError:
                 asker.report_unreadable("the response can't be decompressed")
                 raise ConnectionAbortedError from None
-        return self._pass_on(_head(response, ()), body, at_once=True)
+        return self._pass_on(self._head(response, ()), body, at_once=True)
+
+    def _head(self, response: h11.Response, dropped: tuple[bytes, ...]) -> h11.Response:
+        headers = [pair for pair in response.headers.raw_items() if pair[0].lower() not in (*_HOP_BY_HOP, *dropped)]
+        headers += self.marks if response.status_code == 200 else ()
+        return h11.Response(status_code=response.status_code, headers=headers, reason=response.reason)
 
     def _pass_on(self, head: h11.Response, body: Iterable[bytes], *, at_once: bool = False) -> None:
         """Unless `at_once`, the head waits for the body, so that the request can still be repeated or refused."""
@@ -131,8 +137,3 @@ def _send_json(client: Link, status: int, body: Event, headers: Headers) -> None
     data = dumps(body).encode()
     headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(data)), *headers]
     client.send(h11.Response(status_code=status, headers=headers), h11.Data(data), h11.EndOfMessage())
-
-
-def _head(response: h11.Response, dropped: tuple[bytes, ...]) -> h11.Response:
-    headers = [pair for pair in response.headers.raw_items() if pair[0].lower() not in (*_HOP_BY_HOP, *dropped)]
-    return h11.Response(status_code=response.status_code, headers=headers, reason=response.reason)

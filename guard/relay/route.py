@@ -49,6 +49,7 @@ class Route:
     proxy: Proxy | None  # the user's own
     adds_hints: bool  # whether only the relay wants the headers that tell a request's class
     variables: Mapping[str, str] = field(repr=False)  # as the client would have them unguarded
+    marks: tuple[tuple[bytes, bytes], ...] = ()  # headers to add to each of the API's successful responses
 
     def exemptions(self, *names: str) -> list[str]:
         return " ".join(self.variables.get(name, "") for name in names).replace(",", " ").split()

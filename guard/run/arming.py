@@ -11,16 +11,12 @@ from guard.client.program import call_client
 from guard.client.settings import Settings, add_hooks, silenced, table
 from guard.client.setup import Setup
 from guard.client.variables import DISARMING_VARIABLES
-from guard.hooks.boundary import RUN_VARIABLE, socket_folder
+from guard.hooks.boundary import RUN_VARIABLE
 from guard.hooks.events import EVENTS, EVENTS_BESIDE_THE_RELAY, HookEvent
 from guard.hooks.options import PROBE_VARIABLE
 from guard.hooks.registration import Registration, direct_launcher
 from guard.hooks.server import Message, Server
-from guard.run.job import Guard
-
-
-def new_socket() -> str:
-    return f"{socket_folder()}/run-{os.urandom(8).hex()}"
+from guard.run.job import Guard, new_socket
 
 
 def gate_failure_mark(guard: Guard) -> str:

@@ -4,7 +4,6 @@ import os
 import shutil
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
 
 from guard.artifacts.patterns import Artifacts, check_literal
 from guard.base.errors import GuardError, UsageError, describe, describe_for_record
@@ -16,9 +15,11 @@ from guard.judge.verdict import APPROVED, FAILED, RUN_EXIT, UNVERIFIED, Judgemen
 from guard.records.notify import notify
 from guard.records.types import Error, Seal
 from guard.repository.committing import commit_records
-from guard.run.attempts import Attempts
+from guard.run.attempts import run_client
 from guard.run.job import Guard, Job
-from guard.run.process import exit_status
+from guard.run.members import Members
+from guard.run.output import Output, StreamOutput, last_bytes
+from guard.run.script import run_script
 
 
 @dataclass
@@ -34,24 +35,54 @@ class Outcome:
 def run_guarded(job: Job) -> Outcome:
     if not shutil.which(job.words[0]):
         raise UsageError(f"{job.words[0]} is not a program that can be run. Is it on PATH?")
-    output = [(job.output, "")] if job.output else []  # whole, so that a name like `[slug].md` is no pattern
-    guard = Guard(job, Run(replace(job.policy, artifacts=[*job.policy.artifacts, *output]), job.state, os.getcwd()))
-    sealer = Sealer(guard.run, guard.clients)
-    attempts = Attempts(guard, partial(_seal_so_far, sealer, job))
+    artifacts = [(job.output, "")] if job.output else []  # whole, so that a name like `[slug].md` is no pattern
+    guard = Guard(job, Run(replace(job.policy, artifacts=[*job.policy.artifacts, *artifacts]), job.state, os.getcwd()))
+    sealer, members = Sealer(guard.run, guard.clients), Members(guard)
+    output = _choose_output(guard, members, sealer)
     try:
         _start(guard)
-        attempts.run()
-        outcome = _seal(guard, attempts, sealer)
+        with members.admitting():
+            if job.command:
+                run_client(guard, members, output, job.command)
+            else:
+                run_script(guard, members, output)
+        outcome = _seal(guard, output, sealer)
     except (GuardError, StubError, ImportError, OSError) as error:  # an upgrade may remove a module that is loaded late
-        if job.policy.enforcing and isinstance(error, UsageError) and attempts.status is None:
-            _seal_unstarted(guard, sealer)
+        if job.policy.enforcing and isinstance(error, UsageError) and guard.supervisor.status is None:
+            if guard.run.log.events:  # with a start record but no seal, it would count as a run that died
+                sealer.seal("the command's arguments are bad")
             _clean_up(guard)
             raise
-        outcome = _without_records(guard, attempts, error)
-    _release(job, attempts, outcome)
+        outcome = _without_records(guard, output, error)
+    _release(guard, output, outcome)
     _follow_up(job, outcome, went_below=sealer.went_below)
     _clean_up(guard)
     return outcome
+
+
+def _choose_output(guard: Guard, members: Members, sealer: Sealer) -> Output:
+    job = guard.job
+    if not job.command or not job.command.streams_output:
+        # No client gives a script a weak answer, so what it prints need not wait.
+        return Output(live=not (job.output or (job.command and job.policy.enforcing)), to_file=bool(job.output))
+
+    def objection(response_id: str | None) -> str | None:
+        with guard.lock:
+            members.await_main_answer(response_id)
+            if job.has_host:  # it may check the artifacts as soon as it has the result
+                seal = sealer.seal(None if output.has_answered else "the client reported an error", is_last=False).seal
+                if job.policy.enforcing and seal.verdict not in (APPROVED, FAILED):
+                    return str(seal.judgement)
+            return guard.objection
+
+    output = StreamOutput(
+        objection,
+        user_has_hooks=lambda: not members.main or bool(members.main.client.setup.own_hooks),
+        to_file=bool(job.output),
+        # A host that streams its input waits for each result, so a rejection can't be held back for a retry.
+        may_retry=bool(job.retries) and not job.command.streams_input,
+    )
+    return output
 
 
 def _start(guard: Guard) -> None:
@@ -65,22 +96,11 @@ def _start(guard: Guard) -> None:
     run.start()
 
 
-def _seal_unstarted(guard: Guard, sealer: Sealer) -> None:
-    """A run that has a start record but no seal would count as one that died."""
-    if guard.run.log.events:
-        sealer.seal("the command's arguments are bad")
-
-
-def _seal_so_far(sealer: Sealer, job: Job, failure: str | None) -> str | None:
-    seal = sealer.seal(failure, is_last=False).seal
-    return str(seal.judgement) if job.policy.enforcing and seal.verdict not in (APPROVED, FAILED) else None
-
-
-def _seal(guard: Guard, attempts: Attempts, sealer: Sealer) -> Outcome:
+def _seal(guard: Guard, output: Output, sealer: Sealer) -> Outcome:
     job, run = guard.job, guard.run
-    delivery = Delivery(job.output, attempts.output.collected.stream(), attempts.is_script) if job.output else None
+    delivery = Delivery(job.output, output.collected, from_script=not job.command) if job.output else None
     with guard.lock:
-        sealed = sealer.seal(attempts.failure, delivery)
+        sealed = sealer.seal(guard.failure(output), delivery)
     notes = [*guard.notes, run.remedy.removeprefix(". "), *sealed.notes]
     error = next((client.error for client in guard.clients if client.error and "model-floor" not in client.error), None)
     if job.policy.enforcing and error and sealed.seal.verdict not in (APPROVED, FAILED):
@@ -88,37 +108,39 @@ def _seal(guard: Guard, attempts: Attempts, sealer: Sealer) -> Outcome:
     return Outcome(run, sealed.seal.judgement, sealed, notes=list(filter(None, notes)))
 
 
-def _without_records(guard: Guard, attempts: Attempts, error: Exception) -> Outcome:
+def _without_records(guard: Guard, output: Output, error: Exception) -> Outcome:
     """Nothing is approved. But observe mode never stands in a job's way, not even by failing."""
     job = guard.job
     if not job.policy.enforcing:
-        if attempts.status is None:
-            attempts.run_unguarded()
-        if job.output and not attempts.failure:
-            replace_file(os.path.realpath(job.output), attempts.output.collected.stream())
+        if guard.supervisor.status is None:
+            guard.supervisor.run(job.words, job.environment, output)
+        if job.output and not guard.failure(output):
+            output.collected.seek(0)
+            replace_file(os.path.realpath(job.output), output.collected)
     with suppress(OSError):  # the message below is all that can be left
         guard.run.log.journal.write(Error(component="run", reason=describe_for_record(error)))
     return Outcome(guard.run, Judgement(UNVERIFIED, f"the run could not be recorded: {describe(error)}"))
 
 
-def _release(job: Job, attempts: Attempts, outcome: Outcome) -> None:
-    output, verdict = attempts.output, outcome.judgement.verdict
-    is_own_error = verdict == FAILED and not output.to_file and output.is_error_result
+def _release(guard: Guard, output: Output, outcome: Outcome) -> None:
+    job, verdict = guard.job, outcome.judgement.verdict
+    is_own_error = verdict == FAILED and not job.output and output.is_error_result
     output.finish(release=verdict == APPROVED or is_own_error)
-    if output.write_error:
+    if output.write_error and output.is_unwritable:
         outcome.notes.append(f"standard output could not be written: {output.write_error.strerror}")
     elif not job.policy.enforcing:
-        if attempts.failure:  # with --output, which a failure leaves as it was
-            output.withheld.pour(output.pass_on)
-        outcome.status = exit_status(attempts.status or 0)
+        if guard.failure(output):  # with --output, which a failure leaves as it was
+            output.pour(output.withheld)
+        outcome.status = guard.supervisor.exit_status
         return
-    outcome.status = RUN_EXIT[verdict] or (RUN_EXIT[FAILED] if output.write_error else 0)
-    ending = output.withheld.last(4000)
-    if verdict == FAILED and attempts.status:
+    outcome.status = RUN_EXIT[verdict] or (RUN_EXIT[FAILED] if output.is_unwritable else 0)
+    ending = last_bytes(output.withheld, 4000)
+    if verdict == FAILED and guard.supervisor.status:
         write_all(2, ending)  # the client prints its own errors on standard output
     if ending.strip():
         try:
-            replace_file(f"{job.state.withheld}/{outcome.run.id}", output.withheld.stream(), mode=0o600)
+            output.withheld.seek(0)
+            replace_file(f"{job.state.withheld}/{outcome.run.id}", output.withheld, mode=0o600)
             outcome.withheld = f"{job.state.withheld}/{outcome.run.id}"
         except OSError as error:
             outcome.notes.append(f"the output could not be kept: {describe(error)}")

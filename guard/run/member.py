@@ -3,11 +3,9 @@
 import os
 import time
 
-from guard.base.errors import EvidenceError, GuardError
-from guard.base.files import reading
+from guard.base.errors import GuardError
 from guard.client.command import Command
 from guard.client.payloads import GATE_FAILED, Reply
-from guard.client.program import version_of
 from guard.client.settings import variables_in
 from guard.client.setup import Setup
 from guard.core.client import Client
@@ -23,14 +21,9 @@ from guard.hooks.server import Message, Server
 from guard.judge.verdict import UNVERIFIED, Judgement
 from guard.relay.route import Route
 from guard.relay.server import Relay
-from guard.run.arming import armed_settings, gate_failure_mark, new_socket, probe
-from guard.run.job import Guard
-from guard.run.witness import choose_witness, disarming_problem
+from guard.run.arming import armed_settings, gate_failure_mark
+from guard.run.job import Guard, new_socket
 
-_NO_HOOKS = (
-    "the client did not run the guard's hooks. Look for an invalid value in --settings, "
-    "allowManagedHooksOnly or disableAllHooks in managed settings, or a wrapper that turns hooks off"
-)
 _CLIENTS_TIMEOUTS = ("API_TIMEOUT_MS", "CLAUDE_STREAM_FIRST_BYTE_TIMEOUT_MS")
 _USUAL_TIMEOUT = 600
 
@@ -45,49 +38,28 @@ class Member:
         self.relay = route and Relay(route, self.wire, guard.folder, self._timeouts(), guard.shim_folder)
         self.variables = self.relay.variables if self.relay else {}
         self._hooked = HookedClient(self.client, self.transcripts, guard.lock)
-        self._server = Server(new_socket(), self._answer)
-        self.environment = guard.with_shim(setup.environment) | self.variables | {RUN_VARIABLE: self._server.path}
+        self.socket = new_socket()
+        self._server = Server(self.socket, self._answer)
+        self.environment = guard.joining(setup.environment) | self.variables | {RUN_VARIABLE: self.socket}
         self._pid: str | None = None
         with guard.lock:
             guard.clients.append(self.client)
             guard.replaced |= {(name, value): setup.environment.get(name) for name, value in self.variables.items()}
-
-    @classmethod
-    def admit(cls, guard: Guard, command: Command, environment: dict[str, str], folder: str) -> "Member":
-        """Raises EvidenceError if the client would run with no witness."""
-        setup, version = Setup(command, environment, folder), version_of(command.program, environment)
-        seen = None
-        if _is_a_script(command.program):  # it may set variables of its own
-            if (seen := probe(guard, setup)) is None:
-                raise EvidenceError(_NO_HOOKS)
-            setup.variables = seen | variables_in(setup.layers)
-        route, reason = choose_witness(setup, guard.job.policy, version)
-        if not route:
-            seen = seen or probe(guard, setup)
-            if problem := _NO_HOOKS if seen is None else disarming_problem(seen):
-                raise EvidenceError(problem)
-            if reason:
-                guard.job.tell(f"the transcript is the witness, since {reason}")
-        member = cls(guard, setup, route)
-        if setup.own_settings and member.overridden_variables() and (seen or probe(guard, setup)) is None:
-            member.close()
-            raise EvidenceError("the client drops --settings for an invalid value, so it would go round the relay")
-        return member
 
     def overridden_variables(self) -> list[str]:
         """Those of the relay's that a settings file would outrank in the process's environment."""
         in_files = variables_in(self.client.setup.saved)
         return [name for name in self.variables if name in in_files and name not in _CLIENTS_TIMEOUTS]
 
-    def arm(self, command: Command) -> tuple[list[str], dict[str, str]]:
-        """The words and the environment for one start of the client."""
+    def arm(self, command: Command) -> list[str]:
+        """The words for one start of the client."""
         guard, setup = self._guard, self.client.setup
-        settings = armed_settings(guard, setup, self._server.path, self.variables if self.relay else None)
+        settings = armed_settings(guard, setup, self.socket, self.variables if self.relay else None)
         with guard.lock:
             self._pid = None
             self.client.own_hooks.prompted(command.prompt)
             self.client.switches.in_plan_mode = command.value("--permission-mode") == "plan"
-        return command.with_options({"--settings": settings}).words, self.environment
+        return command.with_options({"--settings": settings}).words
 
     def await_answer(self, response_id: str | None) -> None:
         """Until the witness has shown the response that a result delivers. Call under the lock."""
@@ -119,9 +91,9 @@ class Member:
     def _timeouts(self) -> dict[str, str]:
         """The client must outwait the relay's retries."""
         job, own = self._guard.job, self.client.setup.variables
-        if not (job.policy.retries and job.policy.enforcing):
+        if not job.retries:
             return {}
-        waits = sum(map(job.retry_wait, range(1, job.policy.retries + 1)))
+        waits = sum(map(job.retry_wait, range(1, job.retries + 1)))
         usual = int(own["API_TIMEOUT_MS"]) if own.get("API_TIMEOUT_MS", "").isdigit() else _USUAL_TIMEOUT * 1000
         return dict.fromkeys(_CLIENTS_TIMEOUTS, str(min(usual + int(waits * 1000), 2**31 - 1)))
 
@@ -165,8 +137,3 @@ class Member:
         if policy.enforcing:
             run.joined[options.policy_source] = policy
         return None
-
-
-def _is_a_script(program: str) -> bool:
-    with reading(program) as file:
-        return file.read(2) == b"#!"

@@ -1,97 +1,82 @@
 """The client's standard output. `| publish` ignores exit codes, so an answer goes out only once it is approved."""
 
 import os
-import tempfile
 from collections.abc import Callable
+from tempfile import SpooledTemporaryFile
 from typing import IO
 
 from guard.base.codec import dumps, object_in
 from guard.base.files import write_all
 from guard.client.payloads import signed
-from guard.client.stream import answered_response, is_result, rejected_result, reports_start_hook
+from guard.client.stream import answered_response, is_init, is_result, rejected_result, reports_start_hook, session_of
 
 _PIECE = 1 << 20
 
 
-class Spool:
+def last_bytes(file: IO[bytes], size: int) -> bytes:
+    file.seek(max(file.seek(0, os.SEEK_END) - size, 0))
+    return file.read()
+
+
+def _spool() -> IO[bytes]:
     """Output that waits, in memory while it is small."""
-
-    def __init__(self, folder: str | None) -> None:
-        self._file = tempfile.SpooledTemporaryFile(_PIECE, dir=folder)  # noqa: SIM115
-
-    def __len__(self) -> int:
-        return self._file.seek(0, os.SEEK_END)
-
-    def add(self, data: bytes) -> None:
-        self._file.seek(0, os.SEEK_END)
-        self._file.write(data)
-
-    def clear(self) -> None:
-        self._file.truncate(0)
-
-    def stream(self) -> IO[bytes]:
-        self._file.seek(0)
-        return self._file
-
-    def last(self, size: int) -> bytes:
-        self._file.seek(max(len(self) - size, 0))
-        return self._file.read()
-
-    def pour(self, into: Callable[[bytes], None]) -> None:
-        stream = self.stream()
-        while data := stream.read(_PIECE):
-            into(data)
+    return SpooledTemporaryFile(_PIECE)
 
 
 class Output:
     """Text and JSON are collected, unless `live`."""
 
-    def __init__(self, on_broken_pipe: Callable[[], None], folder: str | None, *, live: bool, to_file: bool) -> None:
-        self.live = live and not to_file
-        self.to_file = to_file
-        self.on_broken_pipe = on_broken_pipe
+    def __init__(self, *, live: bool, to_file: bool = False) -> None:
+        self._live = live
+        self._to_file = to_file
         self.write_error: OSError | None = None
         self.has_answered = False  # a stream's latest prompt has its result, and that is no error
-        self.collected = Spool(folder)
-        self.withheld = Spool(folder)
+        self.collected, self.withheld = _spool(), _spool()
 
     def receive(self, data: bytes) -> None:
-        if self.to_file or not self.live:
-            self.collected.add(data)
-        if self.live:
-            self.pass_on(data)
-
-    def pass_on(self, data: bytes) -> None:
-        try:
-            write_all(1, data)
-        except OSError as error:
-            # A reader that has left wants no more. Output that a full disk won't take is kept.
-            self.write_error = None if isinstance(error, BrokenPipeError) else error
-            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-            self.on_broken_pipe()
-        if self.write_error:
-            self.withheld.add(data)
+        if self._to_file or not self._live:
+            self.collected.write(data)
+        if self._live:
+            self._pass_on(data)
 
     def end_attempt(self) -> None:
         """The client has exited."""
 
     def start_over(self) -> None:
         """For a retry."""
-        self.collected.clear()
-        self.withheld.clear()
+        self.collected, self.withheld = _spool(), _spool()
 
     def finish(self, *, release: bool) -> None:
         """The verdict is known."""
-        if not release and not self.live:
-            self.withheld, self.collected = self.collected, self.withheld
-        elif not self.live and not self.to_file:
-            self.collected.pour(self.pass_on)
+        if not release and not self._live:
+            self.withheld = self.collected
+        elif not self._live and not self._to_file:
+            self.pour(self.collected)
+
+    def pour(self, file: IO[bytes]) -> None:
+        file.seek(0)
+        while data := file.read(_PIECE):
+            self._pass_on(data)
 
     @property
     def is_error_result(self) -> bool:
         """The client's own report of a failure, in JSON. It holds no answer, and callers need its session ID."""
-        message = object_in(self.collected.last(_PIECE)) or {}
+        message = object_in(last_bytes(self.collected, _PIECE)) or {}
         return is_result(message) and message.get("is_error") is True
+
+    def _pass_on(self, data: bytes) -> None:
+        try:
+            if not self.write_error:
+                write_all(1, data)
+        except OSError as error:
+            self.write_error = error
+        if self.is_unwritable:
+            self.withheld.write(data)
+
+    @property
+    def is_unwritable(self) -> bool:
+        """Output that a full disk won't take is kept. A reader that has left wants no more."""
+        return self.write_error is not None and not isinstance(self.write_error, BrokenPipeError)
 
 
 class StreamOutput(Output):
@@ -99,20 +84,18 @@ class StreamOutput(Output):
 
     def __init__(
         self,
-        on_broken_pipe: Callable[[], None],
-        folder: str | None,
         objection: Callable[[str | None], str | None],
+        user_has_hooks: Callable[[], bool],
         *,
-        to_file: bool,
-        may_retry: bool,
+        to_file: bool = False,
+        may_retry: bool = False,
     ) -> None:
-        super().__init__(on_broken_pipe, folder, live=True, to_file=to_file)
-        self.live = True
-        self.hides_hooks = False  # the stream's reports of hooks, when they can only be ours
+        super().__init__(live=True, to_file=to_file)
         self._objection = objection  # given the ID of the response that the result delivers
+        self._user_has_hooks = user_has_hooks  # if not, the stream's reports of hooks can only be of ours
         self._may_retry = may_retry
         self._partial = bytearray()
-        self._last_response: str | None = None
+        self._last_responses: dict[str | None, str] = {}  # by session, since a wrapper may start several clients
         self._held = b""  # a rejection that a retry may yet make untrue
 
     def receive(self, data: bytes) -> None:
@@ -123,25 +106,25 @@ class StreamOutput(Output):
                 self._line(bytes(line) + b"\n")
 
     def _line(self, line: bytes) -> None:
-        message = object_in(line)
-        if message is None and b'"result"' in line:  # cut short, and perhaps an answer
-            self.withheld.add(line)
+        message = object_in(line) or {}
+        if not message and b'"result"' in line:  # cut short, and perhaps an answer
+            self.withheld.write(line)
             return
-        if message and self.hides_hooks and reports_start_hook(message):
+        if reports_start_hook(message) and not self._user_has_hooks():
             return
-        self._last_response = answered_response(message or {}) or self._last_response
-        if message and (self._last_response or message.get("subtype") == "init"):
+        if response := answered_response(message):
+            self._last_responses[session_of(message)] = response
+        if response or is_init(message):
             self.has_answered = False
-        if message and is_result(message):
+        if is_result(message):
             self.has_answered = not message.get("is_error")
-            objection = self._objection(self._last_response if self.has_answered else None)
-            self._last_response = None
-            if objection:
-                self.withheld.add(line)
+            response = self._last_responses.pop(session_of(message), None)
+            if objection := self._objection(response if self.has_answered else None):
+                self.withheld.write(line)
                 line = dumps(rejected_result(message, signed(objection))).encode() + b"\n"
-            if objection and self._may_retry:
-                self._held = line
-                return
+                if self._may_retry:
+                    self._held = line
+                    return
         super().receive(line)
 
     def end_attempt(self) -> None:
@@ -154,4 +137,4 @@ class StreamOutput(Output):
         self._held = b""
 
     def finish(self, *, release: bool) -> None:
-        self.pass_on(self._held)
+        self._pass_on(self._held)

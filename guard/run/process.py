@@ -5,17 +5,13 @@ import select
 import signal
 import subprocess
 import time
-from collections.abc import Callable
 from contextlib import suppress
+
+from guard.run.output import Output
 
 _PASSED_ON = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 _GRACE = 20.0  # seconds for the client to end after a signal, well within systemd's 90
 _TICK = 0.05
-
-
-def exit_status(status: int) -> int:
-    """As a shell gives it."""
-    return status if status >= 0 else 128 - status
 
 
 def has_terminal() -> bool:
@@ -30,31 +26,34 @@ class Supervisor:
     def __init__(self) -> None:
         self.signals_group = False  # for a script, since a shell passes no signal on to its commands
         self.stopped_by: signal.Signals | None = None
+        self.status: int | None = None  # of the latest command, once it has run; negative for a signal
         self._stopped_at = 0.0
         self._child: subprocess.Popen[bytes] | None = None
         for number in _PASSED_ON:
             if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
                 signal.signal(number, lambda number, _: self.stop(signal.Signals(number)))
 
+    @property
+    def exit_status(self) -> int:
+        """As a shell gives it."""
+        status = self.status or 0
+        return status if status >= 0 else 128 - status
+
     def stop(self, cause: signal.Signals) -> None:
         if not self.stopped_by:
             self.stopped_by, self._stopped_at = cause, time.monotonic()
         self._signal(cause)
-
-    def terminate(self) -> None:
-        self.stop(signal.SIGTERM)
 
     def sleep(self, seconds: float) -> None:
         until = time.monotonic() + seconds
         while not self.stopped_by and time.monotonic() < until:
             time.sleep(_TICK)
 
-    def run(
-        self, words: list[str], environment: dict[str, str], receive: Callable[[bytes], None], feed: bytes | None = None
-    ) -> int:
-        """The exit status, negative for a signal. `feed` takes the place of our standard input."""
+    def run(self, words: list[str], environment: dict[str, str], output: Output, feed: bytes | None = None) -> None:
+        """`feed` takes the place of our standard input."""
         if self.stopped_by:
-            return -self.stopped_by
+            self.status = -self.stopped_by
+            return
         stdin = None if feed is None else subprocess.PIPE
         group = 0 if self.signals_group else None
         # Descriptors stay open for arguments like `--mcp-config <(...)`. Python's own are not inherited.
@@ -68,18 +67,19 @@ class Supervisor:
                 if child.stdin:
                     child.stdin.write(feed or b"")
                     child.stdin.close()
-                self._pass_output(child, receive)
+                self._pass_output(child, output)
             except BaseException:
                 self._signal(signal.SIGTERM)
                 raise
-        return child.returncode
+        self.status = child.returncode
+        output.end_attempt()
 
     def _signal(self, number: signal.Signals) -> None:
         if self._child and self._child.returncode is None:
             with suppress(ProcessLookupError):
                 (os.killpg if self.signals_group else os.kill)(self._child.pid, number)
 
-    def _pass_output(self, child: subprocess.Popen[bytes], receive: Callable[[bytes], None]) -> None:
+    def _pass_output(self, child: subprocess.Popen[bytes], output: Output) -> None:
         assert child.stdout
         pipes = [child.stdout]
         while True:
@@ -87,10 +87,12 @@ class Supervisor:
             ended = child.poll() is not None
             if select.select(pipes, [], [], 0 if ended else _TICK if pipes else 0.005)[0]:
                 if data := os.read(child.stdout.fileno(), 1 << 16):
-                    receive(data)
+                    output.receive(data)
                 else:
                     pipes.clear()
             elif ended:
                 return
+            if output.write_error and not self.stopped_by:
+                self.stop(signal.SIGTERM)
             if self.stopped_by and time.monotonic() > self._stopped_at + _GRACE:
                 self._signal(signal.SIGKILL)

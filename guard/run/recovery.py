@@ -10,13 +10,14 @@ from guard.client.folders import find_transcript
 from guard.client.history import branch, latest_session, session_named
 from guard.client.setup import Setup
 from guard.client.stream import prompt_line
-from guard.core.halts import Halts
 from guard.core.run import Run
 from guard.judge.events import REFUSAL
 from guard.judge.verdict import BELOW_FLOOR, UNVERIFIED
-from guard.policy.rules import Policy
+from guard.policy.remedies import remedy
+from guard.policy.rules import Maker, Policy
 from guard.records import types
 from guard.records.halt_marks import Origin, Rewind
+from guard.run.job import Guard
 from guard.run.member import Member
 
 _START_ANEW = "Start a new conversation"
@@ -29,7 +30,7 @@ _CHOOSE_A_SESSION = ("--continue", "--resume", "--resume-session-at", "--from-pr
 class NoRecoveryError(Exception):
     """Says why the conversation can't go on. `detail` may hold paths, so it stays out of records."""
 
-    def __init__(self, reason: str, detail: str | None = None) -> None:
+    def __init__(self, reason: str, detail: str = "") -> None:
         super().__init__(reason)
         self.detail = detail
 
@@ -41,10 +42,10 @@ class Retry:
     first_dropped: int  # the number of a response in the main conversation
 
 
-def plan_retry(command: Command, member: Member) -> Retry:
+def plan_retry(command: Command, member: Member, number: int) -> Retry:
     client, halts = member.client, member.transcripts.halts
     run, setup = client.run, client.setup
-    if member.wire.retries_ran_out:
+    if number > run.policy.retries or member.wire.retries_ran_out:
         raise NoRecoveryError("no retries are left")
     if sum(finding.verdict == UNVERIFIED for finding in run.findings) > bool(halts.lost_response):
         raise NoRecoveryError("evidence is missing or damaged, which waiting would not cure")
@@ -98,19 +99,33 @@ def _check_curable(run: Run, setup: Setup) -> None:
         raise NoRecoveryError("the run began on that model, and would again. Give the client a stronger --model")
 
 
-def rewind_if_halted(command: Command, halts: Halts, setup: Setup, policy: Policy) -> tuple[Command, Rewind | None]:
-    """For --resume and --continue. A halt that this misses is found after the first response."""
+def checked_command(guard: Guard, member: Member) -> Command:
+    """Raises NoRecoveryError if the client is bound to go below the floor. A halted conversation is rewound."""
+    setup, policy = member.client.setup, guard.job.policy
+    command, model = setup.command, setup.command.value("--model") or ""
+    refusal = policy.refusal_of_request(model) and policy.refusal_of_request(setup.resolve(model))
+    if refusal and not setup.names_deployments:
+        raise NoRecoveryError(f"--model: {refusal}", remedy(policy, Maker(model)).removeprefix(". "))
+    # A halt that this misses is found after the first response.
+    session, path = _resumed(setup)
+    rewind = path and member.transcripts.halts.pending(branch(path, command.value("--resume-session-at")))
+    if not (path and rewind):
+        return command
+    command = _on_approved_model(_rewound(command, rewind, session, path), rewind, setup, policy)
+    guard.job.tell(f"rewinding to before the weak response that halted run {rewind.run_id}")
+    guard.run.log.write(types.Rewound(halted_run=rewind.run_id))
+    return command
+
+
+def _resumed(setup: Setup) -> tuple[str, str | None]:
+    """The session that --resume or --continue takes up, and its transcript."""
     project = setup.project_transcripts
-    session = latest_session(project) if command.has("--continue") else command.value("--resume")
+    session = latest_session(project) if setup.command.has("--continue") else setup.command.value("--resume")
     if not session:
-        return command, None
+        return "", None
     if not _transcript_of(project, session):
         session = session_named(project, session) or session
-    path = _transcript_of(project, session)
-    rewind = halts.pending(branch(path, command.value("--resume-session-at"))) if path else None
-    if path is None or rewind is None:
-        return command, None
-    return _on_approved_model(_rewound(command, rewind, session, path), rewind, setup, policy), rewind
+    return session, _transcript_of(project, session)
 
 
 def _transcript_of(project: str, session: str) -> str | None:

@@ -13,7 +13,7 @@ from guard.client.payloads import signed
 from guard.hooks.boundary import StubError, ask, connect
 from guard.judge.verdict import RUN_EXIT, UNVERIFIED
 from guard.run.output import Output, StreamOutput
-from guard.run.process import Supervisor, exit_status
+from guard.run.process import Supervisor
 
 JOIN_VARIABLE = "MODEL_FLOOR_JOIN"  # the run's socket, for a stand-in inside it
 SHIM_FOLDER = "model-floor-shim"
@@ -41,27 +41,23 @@ def _join(socket: str, role: str, command: Command) -> int:
     if "words" not in admitted:
         _tell(admitted["objection"])
         return int(admitted["status"])
-    words, environment, number = admitted["words"], admitted["environment"], admitted["number"]
-    if number is None or (os.isatty(1) and not command.is_headless):  # there is no output for us to hold back
+    words, environment, member = admitted["words"], admitted["environment"], admitted.get("member")
+    if not member or (os.isatty(1) and not command.is_headless):  # there is no output for us to hold back
         for name in ("SIGPIPE", "SIGXFSZ"):  # Python ignores these, and the client would inherit that
             signal.signal(getattr(signal, name), signal.SIG_DFL)
         os.execvpe(words[0], words, environment)
-    supervisor = Supervisor()
-    output = Output(supervisor.terminate, None, live=not admitted["enforcing"], to_file=False)
-    if command.value("--output-format") == "stream-json":
-
-        def objection(response_id: str | None) -> Any:
-            return request("result", number, response_id or "")["objection"]
-
-        output = StreamOutput(supervisor.terminate, None, objection, to_file=False, may_retry=False)
-        output.hides_hooks = admitted["hides_hooks"]
-    status = exit_status(supervisor.run(words, environment, output.receive))
-    output.end_attempt()
-    ending = request("ended", number, str(status))
+    supervisor, output = Supervisor(), Output(live=not admitted["enforcing"])
+    if command.streams_output:
+        output = StreamOutput(
+            objection=lambda response_id: request("result", member, response_id or "")["objection"],
+            user_has_hooks=lambda: admitted["has_hooks"],
+        )
+    supervisor.run(words, environment, output)
+    ending = request("ended", member, str(supervisor.exit_status))
     output.finish(release=not ending["objection"])
     if ending["objection"]:
         _tell(ending["objection"])
-    return int(ending["status"]) or status
+    return int(ending["status"]) or supervisor.exit_status
 
 
 def _tell(message: str) -> None:

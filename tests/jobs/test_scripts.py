@@ -10,7 +10,8 @@ import pytest
 from guard.drill.scripted_api import Answer, text, tool
 from guard.drill.stage import signed
 from tests.jobs.scripting import shell_script
-from tests.support.job import POLICY, in_turn
+from tests.support.job import POLICY, in_turn, results
+from tests.support.providers import SET_UPS, stage_on
 from tests.support.records import FLOOR, GUARD, WEAK
 from tests.support.session import wait_until
 
@@ -102,6 +103,41 @@ def test_a_client_that_the_script_starts_by_its_path_is_judged(job, model, statu
     assert (done.returncode, job.author()) == (status, None if status else FLOOR), done.stderr
 
 
+@pytest.mark.parametrize("flags", ["", "--bare --no-session-persistence"])
+@pytest.mark.parametrize("options", [(), ("--witness", "transcript"), ("--mode", "observe")], ids=repr)
+def test_a_client_that_goes_round_the_relay_leaves_the_run_unverified(newest_job, options, flags):
+    job = newest_job
+    job.script = lambda request: Answer([text("done")]) if request.mentions("SEEN") else Answer([text("weak")], WEAK)
+    unseen = f"ANTHROPIC_BASE_URL={job.api.url} ../bin/{CLAUDE} write {flags} >draft.md"
+    done = run_script(job, f"{CLAUDE} SEEN\n{unseen}", options=options)
+    assert (job.verdicts(), job.verify(), "round the relay" in done.stderr) == (["unverified"], 4, True), done.stderr
+    run_script(job, f"{CLAUDE} SEEN >>draft.md")
+    assert job.verify() == 4
+
+
+@pytest.mark.parametrize("set_up", SET_UPS)
+def test_no_client_that_the_relay_serves_is_taken_for_one_that_goes_round_it(newest_job, set_up):
+    job = newest_job
+    stage_on(job, set_up)
+    done = run_script(job, f"set -e\n../bin/{CLAUDE} write\n../bin/{CLAUDE} again --continue")
+    assert (done.returncode, job.verify()) == (0, 0), done.stderr
+
+
+def test_a_session_beside_the_script_is_not_its_client_and_the_users_own_diagnostics_are_kept(newest_job):
+    job = newest_job
+    log = job.root / "diagnostics"
+    job.env["CLAUDE_CODE_DIAGNOSTICS_FILE"] = str(log)
+
+    def script(request):
+        if not (request.mentions("BESIDE") or request.results):
+            job.call([*CLAUDE.split(), "BESIDE"])
+        return Answer([text("done")]) if request.mentions("BESIDE") else job.write_draft(request)
+
+    job.script = script
+    done = run_script(job, f"../bin/{CLAUDE} write")
+    assert (done.returncode, log.read_text().count("cli_api_route_observed")) == (0, 2), done.stderr
+
+
 def test_settings_that_would_go_round_the_relay_stop_the_script_from_starting(newest_job):
     job = newest_job
     job.put(".claude/settings.json", {"env": {"ANTHROPIC_BASE_URL": job.api.url}})
@@ -161,6 +197,16 @@ def test_every_client_of_a_wrapper_that_starts_several_is_judged(job, reviewer, 
     options = ("--retries", "1", "--retry-wait", "0")
     done = run(job, "xargs", "-P2", "-n1", *CLAUDE.split(), stdin="REVIEW write", options=options)
     assert (done.returncode, signed(reviewer) in done.stdout) == (status, not status), done.stderr
+
+
+@pytest.mark.parametrize("at_once", ["-P1", "-P2"])
+@pytest.mark.parametrize(("reviewer", "status"), [(FLOOR, 0), (WEAK, 3)])
+def test_each_of_them_may_stream_its_output(job, reviewer, status, at_once):
+    job.script = reviewing(job, reviewer)
+    streaming = [*CLAUDE.split(), "--output-format", "stream-json", "--verbose"]
+    done = run(job, "xargs", at_once, "-n1", *streaming, stdin="write REVIEW")
+    answers = [each["result"] for each in results(done) if not each["is_error"]]
+    assert (done.returncode, signed(reviewer) in answers) == (status, not status), done.stderr
 
 
 def test_a_client_that_outlives_the_script_delivers_nothing(job):

@@ -7,6 +7,7 @@ import pytest
 from guard.drill.scripted_api import Answer, text, tool
 from guard.drill.stage import signed
 from tests.support.job import POLICY, STREAM, in_turn, prompts, results
+from tests.support.providers import stage_on
 from tests.support.records import FLOOR, WEAK
 
 RETRY = ("--retries", "2", "--retry-wait", "0.1")
@@ -178,9 +179,9 @@ def test_a_turn_is_not_retried_without_its_skills_limits(job, prompt, limit):
 
 def test_a_module_that_is_gone_when_it_is_needed_ends_the_run_as_unverified(newest_job):
     job = newest_job
-    job.env["PYTHONPATH"] = str(job.put("../broken/tenacity.py", "raise ImportError('gone')").parent)
-    job.script = weak_once(job)
-    done = job.run(*ON_FLOOR, options=RETRY)
+    job.env["PYTHONPATH"] = str(job.put("../broken/cryptography.py", "raise ImportError('gone')").parent)
+    stage_on(job, "anthropic")  # where the relay needs a certificate
+    done = job.run(*ON_FLOOR)
     assert (done.returncode, "Traceback" in done.stderr, job.author()) == (4, False, None), done.stderr
 
 
