@@ -250,7 +250,7 @@ class Sealer:
         efforts = Counter(maker.effort for maker in makers if maker.effort)
         run.log.journal.write(Usage(responses=dict(models - self._models), efforts=dict(efforts - self._efforts)))
         self._models, self._efforts = models, efforts
-        run.log.journal.write_durably(sealed.seal)
+        run.log.journal.write(sealed.seal, sync=True)
 
     def _shown(self, path: str) -> str:
         """Never absolute."""

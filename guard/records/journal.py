@@ -1,4 +1,4 @@
-"""The journal: every record of every run, in one file for each pipeline and day. structlog writes it."""
+"""The journal: every record of every run, in one file for each pipeline and day. structlog renders them."""
 
 import os
 from collections.abc import MutableMapping
@@ -25,37 +25,21 @@ class Journal:
     """For the records of one run. Each method returns the record's line."""
 
     def __init__(self, state: StateDir, pipeline: str, run_id: str) -> None:
+        self._folder = f"{state.journal}/{pipeline}"
         self._head = {"v": FORMAT_VERSION, "event": "", "timestamp": "", "run_id": run_id, "pipeline": pipeline}
-        sink = _Sink(f"{state.journal}/{pipeline}")
-        self._log = structlog.BoundLogger(sink, [self._stamp, _as_json], {})
+        self._log = structlog.BoundLogger(structlog.ReturnLogger(), [self._stamp, _as_json], {})
 
-    def write(self, record: Record) -> str:
-        return str(self._log.append(**msgspec.to_builtins(record)))
-
-    def write_durably(self, record: Record) -> str:
-        return str(self._log.append_durably(**msgspec.to_builtins(record)))
-
-    def line(self, record: Record) -> str:
-        """For a record that goes elsewhere."""
-        return str(self._log.keep(**msgspec.to_builtins(record)))
-
-    def _stamp(self, _sink: object, _method: str, fields: MutableMapping[str, Any]) -> dict[str, Any]:
-        head = self._head | {"event": fields["event"], "timestamp": timestamp()}
-        return head | {key: value for key, value in fields.items() if key not in head}
-
-
-class _Sink:
-    def __init__(self, folder: str) -> None:
-        self._folder = folder
-
-    def append(self, line: str, *, sync: bool = False) -> str:
+    def write(self, record: Record, *, sync: bool = False) -> str:
+        line = self.line(record)
         if not os.path.isdir(self._folder):
             os.makedirs(self._folder, exist_ok=True)
         append_lines(f"{self._folder}/{timestamp()[:10]}.jsonl", [line], sync=sync)
         return line
 
-    def append_durably(self, line: str) -> str:
-        return self.append(line, sync=True)
+    def line(self, record: Record) -> str:
+        """Alone, it is for a record that goes elsewhere."""
+        return str(self._log.info(**msgspec.to_builtins(record)))
 
-    def keep(self, line: str) -> str:
-        return line
+    def _stamp(self, _logger: object, _method: str, fields: MutableMapping[str, Any]) -> dict[str, Any]:
+        head = self._head | {"event": fields["event"], "timestamp": timestamp()}
+        return head | {key: value for key, value in fields.items() if key not in head}

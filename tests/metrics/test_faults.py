@@ -15,7 +15,7 @@ from tests.metrics.servers import EXPORTER, eventually, exporter, free_address, 
 
 PRUNER = """
 import sys
-from guard.records import pruning, retiring, state
+from guard.records import pruning, state
 print(flush=True)
 while True:
     pruning.prune(state.StateDir(sys.argv[1]), "blog", 0.005)

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from guard.records import retiring
+from guard.records import pruning
 from guard.records.pruning import prune
 from tests.metrics.history import History
 from tests.metrics.servers import call
@@ -12,7 +12,7 @@ from tests.metrics.servers import call
 # Dies just before its Nth call that changes the disk.
 DYING_PRUNER = """
 import os, sys
-from guard.records import pruning, retiring, state
+from guard.records import pruning, state
 left = int(sys.argv[2])
 def mortal(step):
     def call(*arguments):
@@ -77,8 +77,8 @@ def test_dying_at_any_step_loses_and_repeats_nothing_even_if_the_name_is_used_ag
 def test_a_file_written_to_since_it_was_listed_stays(history, monkeypatch):
     history.run()
     history.age()
-    lock = retiring.lock
-    monkeypatch.setattr(retiring, "lock", lambda path: history.run() and lock(path))
+    lock = pruning.lock
+    monkeypatch.setattr(pruning, "lock", lambda path: history.run() and lock(path))
     history.prune()
     assert history.file().read_text().count('"seal"') == 2
 
