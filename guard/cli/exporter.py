@@ -4,6 +4,8 @@ import os
 import re
 import signal
 import sys
+from contextlib import suppress
+from queue import Empty, SimpleQueue
 
 import click
 import structlog
@@ -11,7 +13,6 @@ from prometheus_client import generate_latest
 
 from guard.base.errors import UsageError
 from guard.base.text import printable
-from guard.metrics import repeat
 from guard.metrics.families import everything
 from guard.metrics.journals import Journals
 from guard.metrics.push import Gateway
@@ -20,6 +21,8 @@ from guard.metrics.textfile import Textfile
 from guard.records.state import StateDir
 
 DEFAULT_ADDRESS = "127.0.0.1:9793"
+
+log = structlog.get_logger()
 
 
 @click.command("exporter")
@@ -54,11 +57,12 @@ def command(
     _log_to_stderr()
     cache_dir = cache_dir or (os.environ.get("XDG_CACHE_HOME") or "~/.cache") + "/model-floor"
     journals = Journals(map(_state, state_dirs or [None]), os.path.expanduser(cache_dir))
-    if textfile is not None:
-        _publish(journals, Textfile(textfile), once, interval)
-    elif push is not None:
-        _publish(journals, Gateway(push), once, interval)
-    elif once:
+    if textfile is not None or push is not None:
+        output = Gateway(push or "") if textfile is None else Textfile(textfile)
+        if not once:
+            _repeat_until_stopped(journals, output, interval)
+        sys.exit(0 if _publish(journals, output) else 1)  # also after a stop, so that a job's last events get out
+    if once:
         click.echo(generate_latest(everything(journals.read())), nl=False)
     else:
         for number in (signal.SIGTERM, signal.SIGINT):  # as a container's first process it has no default action
@@ -66,12 +70,24 @@ def command(
         serve(journals, *_address(DEFAULT_ADDRESS if listen is None else listen))
 
 
-def _publish(journals: Journals, output: Textfile | Gateway, once: bool, interval: int) -> None:
-    def publish() -> None:
+def _publish(journals: Journals, output: Textfile | Gateway) -> bool:
+    try:
         output.publish(journals.read())
+    except OSError as error:
+        log.error("metrics not published", cause=str(error))
+        return False
+    return True
 
-    published = repeat.attempt(publish) if once else repeat.until_stopped(publish, interval)
-    sys.exit(0 if published else 1)
+
+def _repeat_until_stopped(journals: Journals, output: Textfile | Gateway, interval: int) -> None:
+    signals: SimpleQueue[int] = SimpleQueue()  # unlike an Event, safe to use from a signal handler
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda received, _frame: signals.put(received))
+    while True:
+        _publish(journals, output)
+        with suppress(Empty):
+            signals.get(timeout=interval)
+            return
 
 
 def _state(flag: str | None) -> StateDir:
@@ -81,7 +97,7 @@ def _state(flag: str | None) -> StateDir:
     try:
         os.stat(state.journal)
     except OSError as error:
-        structlog.get_logger().warning("no journal to read yet", folder=state.path, cause=error.strerror)
+        log.warning("no journal to read yet", folder=state.path, cause=error.strerror)
     return state
 
 

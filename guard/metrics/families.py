@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import product
@@ -92,7 +93,8 @@ def events(pipelines: dict[str, Pipeline]) -> Iterator[Metric]:
             yield gauge
     spend = _gauge("day_cache_write_usd", "Estimated cache cost of switches in this hour and the 23 before.", "source")
     for name, pipeline in pipelines.items():
-        for source, units in sorted(pipeline.day_cost.items()):
+        hours = (Counter(costs) for hour, costs in pipeline.hourly_cost.items() if hour > time.time() // 3600 - 24)
+        for source, units in sorted(sum(hours, Counter[str]()).items()):
             spend.add_metric([name, source], units / UNITS_PER_USD)
     yield from (spend, _open_switches(pipelines), _causes(pipelines))
 
@@ -101,7 +103,7 @@ def _open_switches(pipelines: dict[str, Pipeline]) -> Metric:
     """A runner that is lost can't report its run's death, so its last push has to show that the run was still going."""
     gauge = _gauge("open_switch_timestamp_seconds", "The last switch again, until its run ends.", "source", "floor")
     for name, pipeline in pipelines.items():
-        going = (each for each in pipeline.latest.items() if pipeline.latest_run[each[0]] in pipeline.in_progress)
+        going = (each for each in pipeline.latest.items() if pipeline.latest_run[each[0]] in pipeline.open_runs)
         for labels, when in sorted(_of_kind("switches", going).items()):
             gauge.add_metric([name, *labels], when)
     return gauge

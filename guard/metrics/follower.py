@@ -18,27 +18,27 @@ log = structlog.get_logger()
 
 class Follower:
     def __init__(self, state: StateDir, pipeline: str, cache_dir: str) -> None:
-        self.pipeline = pipeline
-        self.tally = Tally()
-        self.unreadable: Unreadable = {}
+        self._unreadable: Unreadable = {}
         self._folder = f"{state.journal}/{pipeline}"
         self._locks = state.locks
         self._bookmark = Bookmark(cache_dir, self._folder)
 
-    def refresh(self) -> None:
+    def read(self) -> tuple[Tally, int]:
+        """With the number of files that can't be read."""
         known = self._bookmark.load()
         try:
-            counted, unreadable = self._read(known)
+            counted, unreadable = self._count(known)
         except OSError as error:
             counted, unreadable = known, {".": describe(error)}
         self._bookmark.save(counted)  # before anyone sees it, so that a restart takes nothing back
-        for name in unreadable.keys() - self.unreadable.keys():
+        for name in unreadable.keys() - self._unreadable.keys():
             log.warning("unreadable", folder=self._folder, name=name, cause=unreadable[name])
         if damaged := counted.tally.totals.get("damaged", 0) - known.tally.totals.get("damaged", 0):
             log.warning("skipped damaged records", folder=self._folder, count=damaged)
-        self.tally, self.unreadable = counted.tally, unreadable
+        self._unreadable = unreadable
+        return counted.tally, len(unreadable)
 
-    def _read(self, known: Counted) -> tuple[Counted, Unreadable]:
+    def _count(self, known: Counted) -> tuple[Counted, Unreadable]:
         counted, unreadable = catch_up(self._folder, known)
         unreadable_locks: Unreadable = {}
         if released := self._released_runs(counted.tally, unreadable_locks):

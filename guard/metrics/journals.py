@@ -2,10 +2,9 @@
 
 import os
 import threading
-import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import structlog
 
@@ -13,85 +12,64 @@ from guard.base.errors import describe
 from guard.base.text import printable
 from guard.metrics.follower import Follower
 from guard.records.state import StateDir
+from guard.records.tally import Tally
 
 log = structlog.get_logger()
 
 
-@dataclass
-class Pipeline:
-    """Series are named as in `Tally`."""
-
-    totals: Counter[str] = field(default_factory=Counter)
-    latest: dict[str, float] = field(default_factory=dict)
-    latest_run: dict[str, str] = field(default_factory=dict)
-    in_progress: set[str] = field(default_factory=set)  # run IDs
-    day_cost: Counter[str] = field(default_factory=Counter)  # by source
-    expect_every: float | None = None
+class Pipeline(Tally):
     unreadable_files: int = 0
 
-    def add(self, follower: Follower) -> None:
-        tally = follower.tally
-        if tally.latest.get("starts", 0) > self.latest.get("starts", 0):
-            self.expect_every = tally.expect_every
-        self.totals.update(tally.totals)
-        self.in_progress.update(tally.open_runs)
-        for series, when in tally.latest.items():
-            if when >= self.latest.get(series, 0):
-                self.latest[series], self.latest_run[series] = when, tally.latest_run.get(series, "")
-        for hour, costs in tally.hourly_cost.items():
-            if hour > time.time() // 3600 - 24:
-                self.day_cost.update(costs)
-        self.unreadable_files += len(follower.unreadable)
 
-
-@dataclass
-class Snapshot:
+class Snapshot(NamedTuple):
     pipelines: dict[str, Pipeline]
     unreadable_state_dirs: int
 
 
 class Journals:
     def __init__(self, states: Iterable[StateDir], cache_dir: str) -> None:
-        real_paths = dict.fromkeys(os.path.realpath(state.path) for state in states)
-        self._journals = [_Journal(StateDir(path), cache_dir) for path in real_paths]
+        self._states = [StateDir(os.path.realpath(state.path)) for state in states]
+        self._cache_dir = cache_dir
+        self._followers: dict[str, dict[str, Follower]] = defaultdict(dict)  # by state folder, then by pipeline
+        self._unreadable: set[str] = set()
         self._turn = threading.Lock()
 
     def read(self) -> Snapshot:
         pipelines: dict[str, Pipeline] = defaultdict(Pipeline)
-        seen: set[tuple[int, int]] = set()
         with self._turn:
-            for journal in self._journals:
-                for follower in journal.followers(seen):
-                    follower.refresh()
-                    pipelines[printable(follower.pipeline)].add(follower)
-            return Snapshot(dict(sorted(pipelines.items())), sum(journal.is_unreadable for journal in self._journals))
+            for state in _distinct(self._states):
+                self._find_pipelines(state)
+                for name, follower in self._followers[state.path].items():
+                    tally, unreadable_files = follower.read()
+                    pipelines[printable(name)].add(tally)
+                    pipelines[printable(name)].unreadable_files += unreadable_files
+            return Snapshot(dict(sorted(pipelines.items())), len(self._unreadable))
 
-
-class _Journal:
-    def __init__(self, state: StateDir, cache_dir: str) -> None:
-        self.is_unreadable = False
-        self._state = state
-        self._cache_dir = cache_dir
-        self._followers: dict[str, Follower] = {}
-
-    def followers(self, seen: set[tuple[int, int]]) -> Iterable[Follower]:
-        """One for each pipeline, unless this is a folder in `seen` that is mounted twice."""
+    def _find_pipelines(self, state: StateDir) -> None:
+        """A journal that can't be listed keeps those that it had."""
+        was_readable, known = state.path not in self._unreadable, self._followers[state.path]
+        self._unreadable.discard(state.path)
         try:
-            status = os.stat(self._state.journal)
-            identity = (status.st_dev, status.st_ino)
-            if identity in seen:
-                return ()
-            seen.add(identity)
-            names = [entry.name for entry in os.scandir(self._state.journal) if entry.is_dir()]
+            names = [entry.name for entry in os.scandir(state.journal) if entry.is_dir()]
         except FileNotFoundError:
-            self.is_unreadable = False  # no run has made it yet
+            return  # no run has made it yet
         except OSError as error:
-            if not self.is_unreadable:
-                log.warning("unreadable", folder=self._state.journal, cause=describe(error))
-            self.is_unreadable = True
-        else:
-            self.is_unreadable = False
-            self._followers = {
-                name: self._followers.get(name) or Follower(self._state, name, self._cache_dir) for name in names
-            }
-        return self._followers.values()
+            if was_readable:
+                log.warning("unreadable", folder=state.journal, cause=describe(error))
+            self._unreadable.add(state.path)
+            return
+        self._followers[state.path] = {
+            name: known.get(name) or Follower(state, name, self._cache_dir) for name in names
+        }
+
+
+def _distinct(states: list[StateDir]) -> Iterable[StateDir]:
+    """A folder may be named or mounted twice."""
+    found: dict[object, StateDir] = {}
+    for state in states:
+        try:
+            status = os.stat(state.journal)
+            found.setdefault((status.st_dev, status.st_ino), state)
+        except OSError:
+            found.setdefault(state.path, state)
+    return found.values()

@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections import Counter
 from typing import Self, get_args
 
 import msgspec
@@ -46,9 +47,7 @@ class Tally(msgspec.Struct):
     def add_line(self, line: bytes) -> None:
         try:
             record = types.parse_journal_line(line)
-            if record and not isinstance(
-                record, types.CallRecord
-            ):  # calls are most of a journal, and count for nothing
+            if record and not isinstance(record, types.CallRecord):  # most of a journal, which counts for nothing
                 self._add(record, seconds_of(record.timestamp))
         except ValueError:
             self.increase("damaged")
@@ -64,7 +63,18 @@ class Tally(msgspec.Struct):
         if run and run.trouble:
             self._happened(f"deaths {run.trouble}", when, run_id)
 
-    def keep_later_events(self, other: Self) -> None:
+    def add(self, other: "Tally") -> None:
+        """The same pipeline's, from another state folder."""
+        if other.latest.get("starts", 0) > self.latest.get("starts", 0):
+            self.expect_every = other.expect_every
+        self.keep_later_events(other)
+        self.open_runs |= other.open_runs
+        for series, total in other.totals.items():
+            self.increase(series, total)
+        for hour, costs in other.hourly_cost.items():
+            self.hourly_cost[hour] = dict(Counter(self.hourly_cost.get(hour)) + Counter(costs))
+
+    def keep_later_events(self, other: "Tally") -> None:
         for series, when in other.latest.items():
             if when > self.latest.get(series, 0):
                 self.latest[series], self.latest_run[series] = when, other.latest_run.get(series, "")
