@@ -16,12 +16,9 @@ from typing import NamedTuple, Self
 from guard.artifacts.from_git import GitWatch
 from guard.artifacts.patterns import Artifacts
 from guard.artifacts.recorded_text import RecordedTexts
-from guard.artifacts.spans import Cause, Span, Spans
+from guard.artifacts.spans import CHANGED_OUTSIDE, Cause, Span, Spans
 from guard.base.files import sha256_of
 from guard.records.types import Change, FileSeal
-
-CHANGED_OUTSIDE = "something else changed the file during this run"
-_CONTESTED = "a run that overlapped this one may have changed the file"
 
 
 class Stamp(NamedTuple):
@@ -50,8 +47,7 @@ class Claim:
     def adding(self, cause: Cause) -> Self:
         self.spans += [span for span in cause.spans if span.weak or span.end is None or span is cause.spans[-1]]
         self.weak_rival |= cause.weak_rival
-        if cause.by in ("outside", "either run") or cause.weak_rival:
-            self.doubt = CHANGED_OUTSIDE if cause.by == "outside" else _CONTESTED
+        self.doubt = cause.doubt or self.doubt
         return self
 
 

@@ -9,7 +9,7 @@ from guard.base.codec import digest_bytes
 from guard.base.files import located, sha256_of
 from guard.judge.verdict import BELOW_FLOOR
 from guard.records import sidecar
-from guard.records.history import SidecarHistory, judge_kept_text
+from guard.records.history import SidecarHistory, Version, judge_kept_text
 from guard.records.types import FileSeal
 
 _EMPTY = digest_bytes(b"")
@@ -54,10 +54,7 @@ class RecordedTexts:
     def is_weak_copy(self, path: str) -> bool:
         """Whether the file holds a text that a remembered sidecar gives to a model below the floor."""
         sha256 = sha256_of(path) if self._holders and os.path.isfile(path) else None
-        if not sha256 or sha256 == _EMPTY:
-            return False
-        versions = (self.remembered(artifact).versions.get(sha256) for artifact in self._holders.get(sha256, ()))
-        return any(judge_kept_text(version.seals).verdict == BELOW_FLOOR for version in versions if version)
+        return any(judge_kept_text(each.seals).verdict == BELOW_FLOOR for each in self._versions(sha256).values())
 
     def seals_behind(self, sha256: str, artifact: str) -> list[FileSeal]:
         """Of the runs that made this text, in `artifact` or in another file."""
@@ -66,16 +63,17 @@ class RecordedTexts:
         if not self._searched:
             self._searched = True
             self.remember(self._artifacts_with_sidecars())
-        copied = (
-            self.remembered(other).versions.get(sha256)
-            for other in sorted(self._holders.get(sha256, ()))
-            if other != artifact
-        )
-        seals = [seal for version in copied if version for seal in version.as_copied()]
+        copied = (version for other, version in self._versions(sha256).items() if other != artifact)
+        seals = [seal for version in copied for seal in version.as_copied()]
         histories = [self.remembered(artifact)]
         with suppress(OSError):
             histories.append(SidecarHistory.of(artifact))  # git may have added to it since
         return seals + [seal for each in histories if (version := each.versions.get(sha256)) for seal in version.seals]
+
+    def _versions(self, sha256: str | None) -> dict[str, Version]:
+        """By the artifact that has held this text."""
+        holders = sorted(self._holders.get(sha256, ())) if sha256 and sha256 != _EMPTY else ()
+        return {each: version for each in holders if (version := self.remembered(each).versions.get(sha256))}
 
     def _artifacts_with_sidecars(self) -> Iterable[str]:
         for folder, subfolders, names in os.walk(self._folder):

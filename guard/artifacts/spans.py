@@ -18,11 +18,14 @@ from guard.base.files import append_lines, is_locked, read_bytes
 from guard.policy.rules import Maker
 from guard.records.state import StateDir
 
+CHANGED_OUTSIDE = "something else changed the file during this run"
+_CONTESTED = "a run that overlapped this one may have changed the file"
+
 # Files are stamped from a clock that ticks every few milliseconds, and the client rounds its own times down.
 _EARLY, _LATE = 0.011, 0.001
 
 
-class Span(msgspec.Struct, eq=False, array_like=True):
+class Span(msgspec.Struct, eq=False, array_like=True, tag=True):
     number: int
     start: float
     end: float | None = None
@@ -41,7 +44,7 @@ class Span(msgspec.Struct, eq=False, array_like=True):
         return self.overlaps(moment, moment + moment.is_integer())
 
 
-class Watch(msgspec.Struct, array_like=True):
+class Watch(msgspec.Struct, array_like=True, tag=True):
     """Where a run works."""
 
     client: str  # two policies may guard one client, and are no rivals
@@ -61,6 +64,12 @@ class Cause:
     spans: list[Span] = field(default_factory=list)  # ours that may have had a part in it, the likeliest last
     weak_rival: bool = False  # a weak call of another run may have had a part in it
 
+    @property
+    def doubt(self) -> str | None:
+        if self.by == "outside":
+            return CHANGED_OUTSIDE
+        return _CONTESTED if self.by == "either run" or self.weak_rival else None
+
 
 class Spans:
     def __init__(self, state: StateDir, run_id: str) -> None:
@@ -75,7 +84,7 @@ class Spans:
 
     def watch(self, watch: Watch) -> None:
         self._client, self._began = watch.client, self._began or time.time()
-        self._note("watch", watch)
+        self.note(watch)
 
     def open(self, start: float | None = None, target: str | None = None, content: str | None = None) -> Span:
         """Call `note` once it is filled in."""
@@ -95,8 +104,8 @@ class Spans:
                 span.weak = True
                 self.note(span)
 
-    def note(self, span: Span) -> None:
-        self._note("span", span)
+    def note(self, value: Span | Watch) -> None:
+        append_lines(f"{self._state.spans}/{self._run_id}", [dumps(msgspec.to_builtins(value))])
 
     def close(self, span: Span, end: float | None = None) -> None:
         span.end = end or time.time()
@@ -147,9 +156,6 @@ class Spans:
                 with suppress(FileNotFoundError):
                     os.unlink(f"{self._state.spans}/{name}")
 
-    def _note(self, kind: str, value: Span | Watch) -> None:
-        append_lines(f"{self._state.spans}/{self._run_id}", [dumps([kind, msgspec.to_builtins(value)])])
-
     def _rival_spans(self, path: str, since: float, until: float) -> Iterator[Span]:
         if until + 1 > self._rivals_read:  # a span is noted before its call runs, so an older change needs no new look
             self._read_rivals()
@@ -191,10 +197,10 @@ def _is_in(folder: str, path: str) -> bool:
 def _parse(content: bytes) -> tuple[int, Watch, list[Span]]:
     watch, spans = Watch("", "", []), {}
     for line in content.splitlines():
-        with suppress(ValueError, TypeError):  # a line that is being written
-            kind, fields = loads(line)
-            if kind == "watch":
-                watch = msgspec.convert(fields, Watch)
+        with suppress(ValueError):  # a line that is being written
+            note = msgspec.convert(loads(line), Span | Watch)
+            if isinstance(note, Watch):
+                watch = note
             else:
-                spans[fields[0]] = msgspec.convert(fields, Span)
+                spans[note.number] = note
     return len(content), watch, list(spans.values())

@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import IO, Any, cast
 
-from guard.artifacts.authorship import CHANGED_OUTSIDE, Claim, WatchedFile
+from guard.artifacts.authorship import Claim, WatchedFile
+from guard.artifacts.spans import CHANGED_OUTSIDE
 from guard.base.clock import timestamp
 from guard.base.errors import describe_for_record
 from guard.base.files import replace_file

@@ -12,8 +12,6 @@ from guard.base.files import read_bytes
 from guard.records.sidecar import is_sidecar
 from guard.repository.lines import LARGEST_TEXT, line_hash
 
-_CONTESTED = "a run that overlapped this one may have changed the file"
-_SHARED = "something else changed the file during this run"
 _ALSO_ELSEWHERE = "another branch has the same change"
 
 
@@ -29,9 +27,9 @@ NOBODY = Author(None)
 def author_of(cause: Cause) -> Author:
     if cause.by == "outside":  # lines that a weak model may have written must not pass as unrecorded
         weak = [span for span in cause.spans if span.weak]
-        return Author(weak[-1], not weak[-1].target, _SHARED) if weak else NOBODY
+        return Author(weak[-1], not weak[-1].target, cause.doubt) if weak else NOBODY
     span = cause.spans[-1]
-    return Author(span, not span.target, _CONTESTED if cause.by == "either run" or cause.weak_rival else None)
+    return Author(span, not span.target, cause.doubt)
 
 
 def author_of_brought(by_time: Author) -> Author:

@@ -23,7 +23,7 @@ from guard.records.state import StateDir
 from guard.records.types import Seal
 from guard.repository.authors import Authors
 from guard.repository.checkout_work import CheckoutWork
-from guard.repository.lines import RECORDS
+from guard.repository.lines import RECORDS, Line
 from guard.repository.record import LINES_TYPE, RunRecord, Statement, Subject, Work, read_records, records_in
 
 
@@ -131,21 +131,16 @@ class Recording:
 
     def _statement(self, seal: Seal) -> Statement[RunRecord]:
         works: dict[tuple[object, ...], Work] = {}
-        blobs, weak_texts = {}, cache(self._weak_texts)
+        blobs, weak_texts, has_weak_sidecar = {}, cache(self._weak_texts), cache(self._texts.is_weak_copy)
 
-        @cache
-        def is_weak_copy(top: str, path: str, blob: str) -> bool:
-            return blob in weak_texts() or self._texts.is_weak_copy(f"{top}/{path}")
+        def is_weak_copy(top: str, line: Line) -> bool:
+            is_text = line.is_added and line.number > 0
+            return is_text and (line.blobs[1] in weak_texts() or has_weak_sidecar(f"{top}/{line.path}"))
 
         for checkout in self._checkouts.values():
             for line, (span, by_command, doubt) in checkout.lines:
                 model = span.maker.model if span and span.maker else None
-                if (
-                    by_command
-                    and line.is_added
-                    and line.number
-                    and is_weak_copy(checkout.top, line.path, line.blobs[1])
-                ):
+                if by_command and is_weak_copy(checkout.top, line):
                     model, doubt = None, "it is a copy of a file that a run below the floor left"
                 if (kind := (line.own_path, model, by_command, doubt)) not in works:
                     works[kind] = Work(line.own_path, model and self._policy.recorded(model), [], [], by_command, doubt)

@@ -59,24 +59,18 @@ class RunReport(msgspec.Struct):
                 self.started, self.floor, self.mode = record.timestamp, record.floor, record.mode
             case types.SealBase():
                 self._add_seal(record)
-            case types.SwitchDetail():
-                self._add_detail(record)
+            case types.SwitchRecord() | types.SwitchDetail():
+                self._add_switch(record)
             case types.Denial():
                 self.denials.append(record)
             case types.CallRecord() if self.calls is not None:
                 self.calls.append(Call(**msgspec.structs.asdict(record)))
             case types.CallDenied() if self.calls:
-                same = [
-                    call for call in self.calls if (call.tool, call.input_sha256) == (record.tool, record.input_sha256)
-                ]
-                if same:
+                denied = record.tool, record.input_sha256
+                if same := [call for call in self.calls if (call.tool, call.input_sha256) == denied]:
                     self.calls.remove(same[-1])
-            case _ if isinstance(record, TimelineEvent):
+            case types.Halt() | types.Retry() | types.Rewound() | types.Error():
                 self.timeline.append(record)
-        if isinstance(record, types.SwitchRecord | types.SwitchDetail) and isinstance(
-            record.cache_write_usd, int | float
-        ):
-            self.cache_write_usd += record.cache_write_usd
 
     def _add_seal(self, seal: types.SealBase) -> None:
         self.ended, self.verdict, self.reason = seal.timestamp, seal.verdict, seal.reason
@@ -86,9 +80,14 @@ class RunReport(msgspec.Struct):
         if isinstance(seal, types.Seal):
             self.artifacts, self.sessions = seal.artifacts, seal.sessions
 
-    def _add_detail(self, detail: types.SwitchDetail) -> None:
+    def _add_switch(self, record: types.SwitchRecord | types.SwitchDetail) -> None:
+        if isinstance(record.cache_write_usd, int | float):
+            self.cache_write_usd += record.cache_write_usd
+        if isinstance(record, types.SwitchRecord):
+            self.timeline.append(record)
+            return
         for switch in reversed(self.timeline):
-            if isinstance(switch, types.SwitchRecord) and switch.after == detail.after:
-                switch.cause = detail.cause or switch.cause
-                switch.cache_write_usd = detail.cache_write_usd or switch.cache_write_usd
+            if isinstance(switch, types.SwitchRecord) and switch.after == record.after:
+                switch.cause = record.cause or switch.cause
+                switch.cache_write_usd = record.cache_write_usd or switch.cache_write_usd
                 return
