@@ -4,7 +4,7 @@ import hmac
 import socket
 import ssl
 import tempfile
-from contextlib import ExitStack
+from contextlib import closing
 from dataclasses import dataclass, field
 
 import h11
@@ -74,19 +74,19 @@ class Service:
         client.send(_ESTABLISHED)
         if api.scheme == "https" and self.context:
             if is_another_program(client.read(socket.MSG_PEEK)):
-                with self.upstreams.tunnel(api, client) as upstream:
+                with closing(self.upstreams.connect(api)) as upstream:
                     return splice(client, upstream)
             client.start_tls(self.context)
         client.start_over()
         return self.serve(client, api)
 
     def _tunnel(self, client: Link, origin: Origin) -> None:
-        with ExitStack() as stack:
-            try:
-                upstream = stack.enter_context(self.upstreams.tunnel(origin, client))
-            except OSError as error:
-                status = error.status if isinstance(error, ProxyRefusedError) else 502
-                return send_error(client, status, "the host can't be reached", [_CLOSE])
+        try:
+            upstream = self.upstreams.connect(origin)
+        except OSError as error:
+            status = error.status if isinstance(error, ProxyRefusedError) else 502
+            return send_error(client, status, "the host can't be reached", [_CLOSE])
+        with closing(upstream):
             client.send(_ESTABLISHED)
             return splice(client, upstream)
 
@@ -106,15 +106,7 @@ class Service:
             if origin.scheme == "http" and (proxy := self.route.proxy_for(origin)):
                 path, headers = f"http://{origin.host_header}".encode() + path, headers + proxy.headers
             sent = h11.Request(method=head.method, target=path, headers=headers)
-            Trip(
-                client,
-                self.upstreams,
-                origin,
-                sent,
-                body,
-                asker,
-                self.route.marks if origin in self.route.origins else (),
-            ).make()
+            Trip(client, self.upstreams, origin, sent, body, asker).make()
 
     def _headers(self, head: h11.Request, origin: Origin) -> Headers:
         dropped = [b"proxy-authorization", b"proxy-connection"]

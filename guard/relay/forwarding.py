@@ -9,14 +9,14 @@ from typing import IO
 import h11
 
 from guard.base.codec import dumps
+from guard.base.outline import pieces_of
 from guard.relay.addresses import Origin
 from guard.relay.asking import FAULT, Asker, StoppedError
-from guard.relay.compression import DamagedError, decoder_for
+from guard.relay.compression import decoder_for
 from guard.relay.exchange import Go, Refuse
 from guard.relay.formats import Event
 from guard.relay.link import Headers, Link, splice
 from guard.relay.reading import Reader
-from guard.relay.requests import chunks_of
 from guard.relay.upstream import ProxyRefusedError, Upstreams
 
 _HOP_BY_HOP = (b"connection", b"keep-alive", b"proxy-connection", b"transfer-encoding")
@@ -32,7 +32,6 @@ class Trip:
     head: h11.Request
     body: IO[bytes]
     asker: Asker | None  # None for what passes unread
-    marks: tuple[tuple[bytes, bytes], ...]
     _reader: Reader | None = None
 
     def make(self) -> None:
@@ -74,7 +73,7 @@ class Trip:
     def _send(self, upstream: Link) -> None:
         with suppress(BrokenPipeError, ConnectionResetError, ssl.SSLEOFError):  # a server may answer early, and close
             upstream.send(self.head)
-            for chunk in chunks_of(self.body):
+            for chunk in pieces_of(self.body):
                 upstream.send(h11.Data(chunk))
             upstream.send(h11.EndOfMessage())
 
@@ -82,34 +81,29 @@ class Trip:
         asker, status, headers = self.asker, response.status_code, dict(response.headers)
         decode = decoder_for(b",".join(value for name, value in response.headers if name == b"content-encoding"))
         is_stream = b"event" in headers.get(b"content-type", b"")
-        if not asker or not (self.head.method == b"POST" or is_stream):
-            return self._pass_on(self._head(response, ()), body, at_once=True)
-        if status >= 400:
-            asker.ask(lambda exchange: exchange.failed(status))
-        elif status >= 300:
-            asker.report_unreadable("the API redirects the request, which would take it past the relay")
-        elif not decode:
-            asker.report_unreadable("the response has an unknown Content-Encoding")
-        else:
-            if is_stream and not asker.expects_message:
-                self.client.send(self._head(response, _OF_THE_ENCODING))  # its first event may be far off
-            self._reader = Reader(asker, headers)
-            try:
+        if asker and (self.head.method == b"POST" or is_stream):
+            if status >= 400:
+                asker.ask(lambda exchange: exchange.failed(status))
+            elif status >= 300:
+                asker.report_unreadable("the API redirects the request, which would take it past the relay")
+            elif not decode:
+                asker.report_unreadable("the response has an unknown Content-Encoding")
+            else:
+                if is_stream and not asker.expects_message:
+                    self.client.send(self._head(response, _OF_THE_ENCODING))  # its first event may be far off
+                self._reader = Reader(asker, headers)
                 return self._pass_on(self._head(response, _OF_THE_ENCODING), self._reader.allowed(decode(body)))
-            except DamagedError:
-                asker.report_unreadable("the response can't be decompressed")
-                raise ConnectionAbortedError from None
-        return self._pass_on(self._head(response, ()), body, at_once=True)
+        self.client.send(head := self._head(response, ()))
+        return self._pass_on(head, body)
 
     def _head(self, response: h11.Response, dropped: tuple[bytes, ...]) -> h11.Response:
         headers = [pair for pair in response.headers.raw_items() if pair[0].lower() not in (*_HOP_BY_HOP, *dropped)]
-        headers += self.marks if response.status_code == 200 else ()
+        if response.status_code == 200 and self.origin in self.upstreams.route.origins:
+            headers += self.upstreams.route.marks
         return h11.Response(status_code=response.status_code, headers=headers, reason=response.reason)
 
-    def _pass_on(self, head: h11.Response, body: Iterable[bytes], *, at_once: bool = False) -> None:
-        """Unless `at_once`, the head waits for the body, so that the request can still be repeated or refused."""
-        if at_once:
-            self.client.send(head)
+    def _pass_on(self, head: h11.Response, body: Iterable[bytes]) -> None:
+        """A head that has not gone yet waits for the body, so that the request can still be repeated or refused."""
         for chunk in body:
             self.client.send(*([] if self._has_answered else [head]), h11.Data(chunk))
         if not self._has_answered:

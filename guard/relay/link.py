@@ -24,6 +24,7 @@ class Link:
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         self.socket = connection
         self.client: Link | None = None  # the one that an upstream link is working for
+        self.tunnel: Link | None = None  # the upstream one that a client's link is spliced to
         self.http = h11.Connection(role, max_incomplete_event_size=4 * CHUNK)
         self._lock = threading.Lock()  # a tunnel has a thread for each direction, and TLS has one state
 
@@ -88,9 +89,13 @@ class Link:
             if is_closed or len(unread) > 16 * CHUNK:
                 raise ConnectionAbortedError
 
+    def close(self) -> None:
+        with self._lock:
+            self.socket.close()
+
     def shut(self, how: int = socket.SHUT_RDWR) -> None:
         """Safe from any thread. It goes beneath TLS, whose own `shutdown` would leave the socket in plain text."""
-        with suppress(OSError):
+        with self._lock, suppress(OSError):
             socket.socket.shutdown(self.socket, how)
 
     def _when_ready(self, operation: Callable[[], _T], usual_need: int) -> _T:
@@ -127,7 +132,7 @@ def splice(client: Link, upstream: Link) -> None:
             source.shut()
             target.shut()
 
-    upstream.client = None
+    client.tunnel, upstream.client = upstream, None
     back = threading.Thread(target=copy, args=(upstream, client), daemon=True)
     back.start()
     copy(client, upstream)

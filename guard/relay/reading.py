@@ -6,6 +6,7 @@ from typing import Any
 
 from guard.base.codec import loads, text_of
 from guard.relay.asking import Asker, StoppedError
+from guard.relay.compression import DamagedError
 from guard.relay.exchange import Opening
 from guard.relay.formats import LIMIT, Event, Splitter, UnreadableError
 
@@ -55,6 +56,9 @@ class Reader:
             self._asker.report_unreadable(str(error))
             yield bytes(self._held + self.splitter.unread)
             yield from chunks
+        except DamagedError:
+            self._asker.report_unreadable("the response can't be decompressed")
+            raise ConnectionAbortedError from None
         except StoppedError:
             yield from self._take()
             raise

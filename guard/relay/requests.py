@@ -1,17 +1,18 @@
 """What a request says of itself, read without holding a large body in memory."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
+from contextlib import suppress
 from enum import Enum, auto
-from functools import partial
 from typing import IO
 from urllib.parse import unquote
 
 import msgspec
 
+from guard.base.outline import outline, pieces_of
 from guard.relay.compression import DamagedError, decoder_for
 from guard.relay.exchange import Request
-from guard.relay.link import CHUNK, Headers
+from guard.relay.link import Headers
 
 IN_MEMORY = 4 << 20  # a larger body waits in a file that has no name
 
@@ -26,7 +27,7 @@ _HINTS = {
     b"x-claude-code-prompt-id",
 }
 _MODEL_IN_PATH = re.compile(r"/model/(.+)/invoke(?:-with-response-stream)?$|/models/([^/]+):(?:streamR|r)awPredict$")
-_LONGEST_NAME = 2048  # of a model, as an ARN
+_LARGEST_OUTLINE = 64 << 20  # no request for a model's response comes near it
 
 
 class Purpose(Enum):
@@ -81,21 +82,19 @@ def without_hints(headers: Headers) -> Headers:
     return [(name, value) for name, value in headers if name.lower() not in unwanted]
 
 
-def chunks_of(body: IO[bytes]) -> Iterator[bytes]:
-    body.seek(0)
-    return iter(partial(body.read, 4 * CHUNK), b"")
-
-
 def _read_body(body: IO[bytes], encoding: bytes) -> _Body:
     decode = decoder_for(encoding)
     if not encoding and body.seek(0, 2) <= IN_MEMORY:
         body.seek(0)
         if fields := _fields(body.read()):
             return fields
-    try:
-        return (decode and _fields(_outline(decode(chunks_of(body))))) or _Body()
-    except DamagedError:
-        return _Body()
+    outlined = bytearray()
+    with suppress(DamagedError):
+        for piece in outline(decode(pieces_of(body)) if decode else ()):
+            outlined += piece
+            if len(outlined) > _LARGEST_OUTLINE:
+                break
+    return _fields(outlined) or _Body()
 
 
 def _fields(data: bytes | bytearray) -> _Body | None:
@@ -103,18 +102,3 @@ def _fields(data: bytes | bytearray) -> _Body | None:
         return msgspec.json.decode(data, type=_Body)
     except (msgspec.DecodeError, ValueError, RecursionError):
         return None
-
-
-def _outline(chunks: Iterable[bytes]) -> bytearray:
-    """The same JSON, less its long strings, which are its bulk, and its escapes, one of which msgspec rejects."""
-    outline, unfinished, backslash = bytearray(), b"", b""
-    for chunk in chunks:
-        text = (backslash + chunk).replace(b"\\\\", b"")
-        backslash = b"\\" if text.endswith(b"\\") else b""
-        parts = (unfinished + text.replace(b'\\"', b"").replace(b"\\", b"")).split(b'"')
-        unfinished = b'"' + parts.pop()[: _LONGEST_NAME + 1] if len(parts) % 2 == 0 else b""
-        parts[1::2] = [b"" if len(string) > _LONGEST_NAME else string for string in parts[1::2]]
-        outline += b'"'.join(parts)
-        if len(outline) > 16 * IN_MEMORY:
-            break  # no request for a model's response is like this
-    return outline

@@ -12,6 +12,7 @@ from types import MappingProxyType
 
 import h11
 
+from guard.base.files import replace_file
 from guard.relay.connection import Service
 from guard.relay.environment import base_url_variables, env_file, proxy_variables, restoring_script
 from guard.relay.exchange import Witness
@@ -63,22 +64,22 @@ class Relay:
         self._stop.close()
         self._acceptor.join()
         with self._lock:
-            threads = list(self._clients.values())
-            for client in self._clients:
-                client.shut()
+            clients = dict(self._clients)
+        for client in clients:
+            client.shut()
+            if client.tunnel:
+                client.tunnel.shut()
         self._service.upstreams.close()
         deadline = time.monotonic() + _PATIENCE
-        for thread in threads:
-            if thread is not threading.current_thread():
-                thread.join(max(deadline - time.monotonic(), 0))
+        for thread in clients.values():
+            thread.join(max(deadline - time.monotonic(), 0))
         for path in self._files:
             with suppress(OSError):
                 os.unlink(path)
 
     def _write(self, path: str, content: bytes) -> None:
-        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-            self._files.append(path)
-            file.write(content)
+        replace_file(path, content, mode=0o600)
+        self._files.append(path)
 
     def _accept(self) -> None:
         with self._listener, self._stopped:
@@ -103,4 +104,4 @@ class Relay:
         finally:
             with self._lock:
                 del self._clients[client]
-                client.socket.close()
+            client.close()

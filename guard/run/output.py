@@ -1,5 +1,6 @@
 """The client's standard output. `| publish` ignores exit codes, so an answer goes out only once it is approved."""
 
+import io
 import os
 from collections.abc import Callable
 from tempfile import SpooledTemporaryFile
@@ -7,10 +8,11 @@ from typing import IO
 
 from guard.base.codec import dumps, object_in
 from guard.base.files import write_all
+from guard.base.outline import outline, pieces_of
 from guard.client.payloads import signed
 from guard.client.stream import answered_response, is_init, is_result, rejected_result, reports_start_hook, session_of
 
-_PIECE = 1 << 20
+_IN_MEMORY = 1 << 20
 
 
 def last_bytes(file: IO[bytes], size: int) -> bytes:
@@ -20,7 +22,7 @@ def last_bytes(file: IO[bytes], size: int) -> bytes:
 
 def _spool() -> IO[bytes]:
     """Output that waits, in memory while it is small."""
-    return SpooledTemporaryFile(_PIECE)
+    return SpooledTemporaryFile(_IN_MEMORY)
 
 
 class Output:
@@ -54,14 +56,13 @@ class Output:
             self.pour(self.collected)
 
     def pour(self, file: IO[bytes]) -> None:
-        file.seek(0)
-        while data := file.read(_PIECE):
+        for data in pieces_of(file):
             self._pass_on(data)
 
     @property
     def is_error_result(self) -> bool:
         """The client's own report of a failure, in JSON. It holds no answer, and callers need its session ID."""
-        message = object_in(last_bytes(self.collected, _PIECE)) or {}
+        message = object_in(last_bytes(self.collected, _IN_MEMORY)) or {}
         return is_result(message) and message.get("is_error") is True
 
     def _pass_on(self, data: bytes) -> None:
@@ -94,43 +95,49 @@ class StreamOutput(Output):
         self._objection = objection  # given the ID of the response that the result delivers
         self._user_has_hooks = user_has_hooks  # if not, the stream's reports of hooks can only be of ours
         self._may_retry = may_retry
-        self._partial = bytearray()
+        self._line = _spool()
         self._last_responses: dict[str | None, str] = {}  # by session, since a wrapper may start several clients
         self._held = b""  # a rejection that a retry may yet make untrue
 
     def receive(self, data: bytes) -> None:
-        self._partial += data
-        if b"\n" in data:
-            *lines, self._partial = self._partial.split(b"\n")
-            for line in lines:
-                self._line(bytes(line) + b"\n")
+        for part in io.BytesIO(data):
+            self._line.write(part)
+            if part.endswith(b"\n"):
+                self._end_line()
 
-    def _line(self, line: bytes) -> None:
-        message = object_in(line) or {}
-        if not message and b'"result"' in line:  # cut short, and perhaps an answer
-            self.withheld.write(line)
-            return
+    def end_attempt(self) -> None:
+        self._end_line()
+
+    def _end_line(self) -> None:
+        line, self._line = self._line, _spool()
+        text = b"".join(outline(pieces_of(line)) if line.tell() > _IN_MEMORY else pieces_of(line))
+        replacement = self._replacement(text)
+        for data in pieces_of(line):
+            if replacement is None:
+                super().receive(data)
+            elif b'"result"' in text:
+                self.withheld.write(data)
+        if replacement and self._may_retry:
+            self._held = replacement
+        elif replacement:
+            super().receive(replacement)
+
+    def _replacement(self, line: bytes) -> bytes | None:
+        """What goes out in the line's place. None lets the line pass."""
+        if (message := object_in(line)) is None:
+            return b"" if b'"result"' in line else None  # cut short, and perhaps an answer
         if reports_start_hook(message) and not self._user_has_hooks():
-            return
+            return b""
         if response := answered_response(message):
             self._last_responses[session_of(message)] = response
         if response or is_init(message):
             self.has_answered = False
-        if is_result(message):
-            self.has_answered = not message.get("is_error")
-            response = self._last_responses.pop(session_of(message), None)
-            if objection := self._objection(response if self.has_answered else None):
-                self.withheld.write(line)
-                line = dumps(rejected_result(message, signed(objection))).encode() + b"\n"
-                if self._may_retry:
-                    self._held = line
-                    return
-        super().receive(line)
-
-    def end_attempt(self) -> None:
-        if self._partial:
-            self._line(bytes(self._partial))
-            self._partial.clear()
+        if not is_result(message):
+            return None
+        self.has_answered = not message.get("is_error")
+        response = self._last_responses.pop(session_of(message), None)
+        objection = self._objection(response if self.has_answered else None)
+        return dumps(rejected_result(message, signed(objection))).encode() + b"\n" if objection else None
 
     def start_over(self) -> None:
         super().start_over()

@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from guard.base import outline
 from guard.drill.scripted_api import Answer, message_of, server_sent, text, tool
-from guard.relay import requests
 from guard.relay.asking import Asker, StoppedError
 from guard.relay.exchange import Go, Opening, Refuse, Request
 from guard.relay.formats import LIMIT
@@ -216,7 +216,7 @@ def test_a_requests_model_and_effort_are_found_whatever_it_holds(strings, size, 
     body = json.dumps({"messages": messages, "model": STRONG, "output_config": {"effort": "low"}}).encode()
     headers = {b"content-encoding": b"gzip"} if is_zipped else {}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(requests, "CHUNK", size)
+        patch.setattr(outline, "PIECE", 4 * size)
         request, _ = read_request(b"/v1/messages", headers, io.BytesIO(gzip.compress(body) if is_zipped else body))
     assert (request.model, request.effort) == (STRONG, "low")
 
