@@ -33,10 +33,6 @@ class Setup:
         """What the user gave with --settings, of which the client takes only the last."""
         return self._given("--settings")
 
-    @property
-    def own_settings_are_a_file(self) -> bool:
-        return not (self.command.value("--settings") or "{").lstrip().startswith("{")
-
     @cached_property
     def managed(self) -> list[Settings]:
         return [self._given("--managed-settings"), *files.readable(files.managed_paths())]

@@ -4,6 +4,7 @@ import json
 import os
 import shlex
 from collections.abc import Mapping
+from contextlib import closing
 
 from guard.base.files import replace_file, write_all
 from guard.client.payloads import Reply
@@ -23,15 +24,15 @@ def gate_failure_mark(guard: Guard) -> str:
     return f"{guard.folder}/gate-failed"
 
 
-def armed_settings(guard: Guard, setup: Setup, socket: str, relay_variables: Mapping[str, str] | None) -> str:
-    """The value for --settings: the user's own, with the hooks and the variables."""
-    if relay_variables is None:
-        return _argument(guard, setup, _for_the_transcript(_with_hooks(guard, setup, socket, EVENTS)))
+def armed_settings(guard: Guard, setup: Setup, socket: str, relay_variables: Mapping[str, str]) -> str:
+    """The file for --settings: the user's own, with the hooks, and with the variables if there is a relay."""
+    if not relay_variables:
+        return _saved(guard, _for_the_transcript(_with_hooks(guard, setup, socket, EVENTS)))
     # Only a hook of the user's could change a file between a tool's return and the next request.
     after_tools = {"PostToolUse": EVENTS["PostToolUse"]} if setup.own_hooks or setup.may_have_host_hooks else {}
     settings = _with_hooks(guard, setup, socket, EVENTS_BESIDE_THE_RELAY | after_tools)
     settings["env"] |= relay_variables
-    return _argument(guard, setup, settings if setup.own_hooks else settings | {"disableAllHooks": False})
+    return _saved(guard, settings if setup.own_hooks else settings | {"disableAllHooks": False})
 
 
 def probe(guard: Guard, setup: Setup) -> dict[str, str] | None:
@@ -45,22 +46,11 @@ def probe(guard: Guard, setup: Setup) -> dict[str, str] | None:
         seen.append(message.variables)
         return Reply()
 
-    server = Server(new_socket(), note)
-    try:
+    with closing(Server(new_socket(), note)) as server:
         settings = _for_the_transcript(_with_hooks(guard, setup, server.path, {"SessionStart": EVENTS["SessionStart"]}))
-        quiet = silenced(settings)
-        words = [
-            setup.command.program,
-            "--init-only",
-            "--setting-sources",
-            "",
-            "--settings",
-            _argument(guard, setup, quiet),
-        ]
+        words = ["--init-only", "--setting-sources", "", "--settings", _saved(guard, silenced(settings))]
         words += [word for each in setup.command.arguments if each.flag == "--managed-settings" for word in each.words]
-        done = call_client(words, setup.environment, setup.folder)
-    finally:
-        server.close()
+        done = call_client([setup.command.program, *words], setup.environment, setup.folder)
     if not seen:
         write_all(2, done.stderr[-2000:])
     return seen[0] if seen else None
@@ -85,10 +75,8 @@ def _for_the_transcript(settings: Settings) -> Settings:
     return settings | {"disableAllHooks": False, "env": settings["env"] | dict.fromkeys(DISARMING_VARIABLES, "")}
 
 
-def _argument(guard: Guard, setup: Setup, settings: Settings) -> str:
-    """In a file if it may hold a secret, which must stay off the command line."""
-    if not setup.own_settings_are_a_file and "CLAUDE_ENV_FILE" not in settings["env"]:
-        return json.dumps(settings)
+def _saved(guard: Guard, settings: Settings) -> str:
+    """They may hold a secret, which must stay off the command line."""
     path = f"{guard.folder}/settings-{os.urandom(4).hex()}.json"
     replace_file(path, json.dumps(settings).encode(), mode=0o600)
     return path

@@ -38,7 +38,7 @@ def _attempt(guard: Guard, members: Members, output: Output, command: Command, f
         # The wrapper may set variables or change folder, so the client is armed only once it is called.
         members.wrapper_calls = 0
         words = [*wrapper, members.shim("client", "main", command.program), *command.words[1:]]
-        guard.supervisor.run(words, job.environment, output, feed)
+        guard.supervisor.run(words, guard.joining(job.environment), output, feed)
     elif start := members.start(members.locate(command, job.environment, os.getcwd()), is_main=True):
         guard.supervisor.run(start.words, start.environment, output, feed)
     if members.main:

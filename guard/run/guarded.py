@@ -126,14 +126,14 @@ def _release(guard: Guard, output: Output, outcome: Outcome) -> None:
     job, verdict = guard.job, outcome.judgement.verdict
     is_own_error = verdict == FAILED and not job.output and output.is_error_result
     output.finish(release=verdict == APPROVED or is_own_error)
-    if output.write_error and output.is_unwritable:
+    if output.write_error:
         outcome.notes.append(f"standard output could not be written: {output.write_error.strerror}")
     elif not job.policy.enforcing:
         if guard.failure(output):  # with --output, which a failure leaves as it was
             output.pour(output.withheld)
         outcome.status = guard.supervisor.exit_status
         return
-    outcome.status = RUN_EXIT[verdict] or (RUN_EXIT[FAILED] if output.is_unwritable else 0)
+    outcome.status = RUN_EXIT[verdict] or (RUN_EXIT[FAILED] if output.write_error else 0)
     ending = last_bytes(output.withheld, 4000)
     if verdict == FAILED and guard.supervisor.status:
         write_all(2, ending)  # the client prints its own errors on standard output

@@ -35,8 +35,8 @@ class Member:
         self.client = Client(guard.run, setup, on_wire=route is not None, asked=setup.asked_model)
         self.transcripts = Transcripts(self.client)
         self.wire = Wire(self.client, self.transcripts, guard.lock, guard.pause)
-        self.relay = route and Relay(route, self.wire, guard.folder, self._timeouts(), guard.shim_folder)
-        self.variables = self.relay.variables if self.relay else {}
+        self._relay = route and Relay(route, self.wire, guard.folder, self._timeouts(), guard.shim_folder)
+        self.variables = self._relay.variables if self._relay else {}
         self._hooked = HookedClient(self.client, self.transcripts, guard.lock)
         self.socket = new_socket()
         self._server = Server(self.socket, self._answer)
@@ -54,7 +54,7 @@ class Member:
     def arm(self, command: Command) -> list[str]:
         """The words for one start of the client."""
         guard, setup = self._guard, self.client.setup
-        settings = armed_settings(guard, setup, self.socket, self.variables if self.relay else None)
+        settings = armed_settings(guard, setup, self.socket, self.variables)
         with guard.lock:
             self._pid = None
             self.client.own_hooks.prompted(command.prompt)
@@ -85,8 +85,8 @@ class Member:
 
     def close(self) -> None:
         self._server.close()
-        if self.relay:
-            self.relay.close()
+        if self._relay:
+            self._relay.close()
 
     def _timeouts(self) -> dict[str, str]:
         """The client must outwait the relay's retries."""

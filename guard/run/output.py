@@ -31,7 +31,8 @@ class Output:
     def __init__(self, *, live: bool, to_file: bool = False) -> None:
         self._live = live
         self._to_file = to_file
-        self.write_error: OSError | None = None
+        self.is_broken = False  # standard output takes no more
+        self.write_error: OSError | None = None  # why, unless its reader has left
         self.has_answered = False  # a stream's latest prompt has its result, and that is no error
         self.collected, self.withheld = _spool(), _spool()
 
@@ -67,17 +68,13 @@ class Output:
 
     def _pass_on(self, data: bytes) -> None:
         try:
-            if not self.write_error:
+            if not self.is_broken:
                 write_all(1, data)
         except OSError as error:
-            self.write_error = error
-        if self.is_unwritable:
+            # A reader that has left wants no more. Output that a full disk won't take is kept.
+            self.is_broken, self.write_error = True, None if isinstance(error, BrokenPipeError) else error
+        if self.write_error:
             self.withheld.write(data)
-
-    @property
-    def is_unwritable(self) -> bool:
-        """Output that a full disk won't take is kept. A reader that has left wants no more."""
-        return self.write_error is not None and not isinstance(self.write_error, BrokenPipeError)
 
 
 class StreamOutput(Output):

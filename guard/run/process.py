@@ -92,7 +92,7 @@ class Supervisor:
                     pipes.clear()
             elif ended:
                 return
-            if output.write_error and not self.stopped_by:
+            if output.is_broken and not self.stopped_by:
                 self.stop(signal.SIGTERM)
             if self.stopped_by and time.monotonic() > self._stopped_at + _GRACE:
                 self._signal(signal.SIGKILL)

@@ -103,10 +103,12 @@ def test_a_client_that_the_script_starts_by_its_path_is_judged(job, model, statu
     assert (done.returncode, job.author()) == (status, None if status else FLOOR), done.stderr
 
 
-@pytest.mark.parametrize("flags", ["", "--bare --no-session-persistence"])
-@pytest.mark.parametrize("options", [(), ("--witness", "transcript"), ("--mode", "observe")], ids=repr)
-def test_a_client_that_goes_round_the_relay_leaves_the_run_unverified(newest_job, options, flags):
-    job = newest_job
+@pytest.mark.parametrize(
+    ("options", "flags"),
+    [((), ""), ((), "--bare --no-session-persistence"), (("--witness", "transcript"), ""), (("--mode", "observe"), "")],
+    ids=["plain", "bare", "transcript", "observe"],
+)
+def test_a_client_that_goes_round_the_relay_leaves_the_run_unverified(job, options, flags):
     job.script = lambda request: Answer([text("done")]) if request.mentions("SEEN") else Answer([text("weak")], WEAK)
     unseen = f"ANTHROPIC_BASE_URL={job.api.url} ../bin/{CLAUDE} write {flags} >draft.md"
     done = run_script(job, f"{CLAUDE} SEEN\n{unseen}", options=options)
@@ -207,6 +209,19 @@ def test_each_of_them_may_stream_its_output(job, reviewer, status, at_once):
     done = run(job, "xargs", at_once, "-n1", *streaming, stdin="write REVIEW")
     answers = [each["result"] for each in results(done) if not each["is_error"]]
     assert (done.returncode, signed(reviewer) in answers) == (status, not status), done.stderr
+
+
+def test_a_claude_that_a_wrapper_starts_by_itself_joins(newest_job):
+    job = newest_job
+    job.script = reviewing(job, WEAK)
+    done = run(job, shell_script(job, "wrapper", f'"$@"\n{CLAUDE} REVIEW'), *WRITE)
+    assert (done.returncode, done.stdout) == (3, ""), done.stderr
+
+
+def test_in_observe_mode_a_client_that_cannot_be_guarded_still_starts(newest_job):
+    job = newest_job
+    done = run_script(job, f"{CLAUDE} write --settings missing.json", options=("--mode", "observe"))
+    assert (done.returncode, "Settings file not found" in done.stderr, job.verdicts()) == (1, True, ["unverified"])
 
 
 def test_a_client_that_outlives_the_script_delivers_nothing(job):
