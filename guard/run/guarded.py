@@ -69,11 +69,9 @@ def _choose_output(guard: Guard, members: Members, sealer: Sealer) -> Output:
     def objection(response_id: str | None) -> str | None:
         with guard.lock:
             members.await_main_answer(response_id)
-            if job.has_host:  # it may check the artifacts as soon as it has the result
-                seal = sealer.seal(None if output.has_answered else "the client reported an error", is_last=False).seal
-                if job.policy.enforcing and seal.verdict not in (APPROVED, FAILED):
-                    return str(seal.judgement)
-            return guard.objection
+            # A host may check the artifacts as soon as it has the result.
+            sealed_objection = _seal_so_far(job, sealer, output) if job.has_host and members.main else None
+            return sealed_objection or guard.objection
 
     output = StreamOutput(
         objection,
@@ -94,6 +92,17 @@ def _start(guard: Guard) -> None:
     if (run.folder + "/").startswith(os.path.realpath(state.path) + "/"):
         raise UsageError(f"the agent may not write in the state folder, and {state.path} holds its work. Name another.")
     run.start()
+
+
+def _seal_so_far(job: Job, sealer: Sealer, output: Output) -> str | None:
+    """The seal's objection to a result, if any."""
+    failure = None if output.has_answered else "the client reported an error"
+    if not job.policy.enforcing:
+        with suppress(GuardError, OSError):  # the session goes on, and its last seal meets the same fault
+            sealer.seal(failure, is_last=False)
+        return None
+    seal = sealer.seal(failure, is_last=False).seal
+    return None if seal.verdict in (APPROVED, FAILED) else str(seal.judgement)
 
 
 def _seal(guard: Guard, output: Output, sealer: Sealer) -> Outcome:

@@ -69,6 +69,7 @@ class Supervisor:
                     child.stdin.close()
                 self._pass_output(child, output)
             except BaseException:
+                self.status = -signal.SIGTERM  # it has run, and must not be started again
                 self._signal(signal.SIGTERM)
                 raise
         self.status = child.returncode

@@ -1,6 +1,7 @@
 """`model-floor-claude` under the real Agent SDKs, and `run` around a program that uses one."""
 
 import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -86,6 +87,26 @@ def test_in_observe_mode_the_host_gets_the_weak_answer_and_verify_refuses_it(new
     job.script, job.env["MODEL_FLOOR_MODE"] = job.swapped, "observe"
     results, done = host(job, "python", "write")
     assert results == [WROTE | {"verify": 3}], done.stderr
+
+
+@pytest.mark.parametrize("when", ["from the start", "in the session"])
+def test_in_observe_mode_records_that_cannot_be_written_do_not_end_the_session(newest_job, when):
+    job = newest_job
+
+    def spoil_the_journal():
+        shutil.rmtree(job.state / "journal", ignore_errors=True)
+        job.put(job.state / "journal", "no folder")
+
+    def script(_):
+        if when == "in the session" and (job.state / "journal").is_dir():
+            spoil_the_journal()
+        return Answer([text("done")])
+
+    if when == "from the start":
+        spoil_the_journal()
+    job.script, job.env["MODEL_FLOOR_MODE"] = script, "observe"
+    results, done = host(job, "python", "hello", "again")
+    assert [each["text"] for each in results] == ["done", "done"], done.stderr
 
 
 @pytest.mark.parametrize("verdict", ["approved", "failed"], ids=["idle", "in a prompt"])
