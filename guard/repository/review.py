@@ -90,7 +90,7 @@ def _credits_since(
     ever_added = logged_steps(top, "--diff-filter=A", f"{since}..{head}", "--", RECORDS)
     removed = _contents(top, {step.path: step.new_blob for step in ever_added if step.path not in files})
     records, damaged = read_records(removed, removed.__getitem__)
-    problems += [f"{each}. Removing it does not show who wrote its lines" for each in damaged]
+    problems += [f"{each}. Removing it does not show who wrote its lines: put back a sound copy" for each in damaged]
     credits += _refusing(records.values(), policy)
     return sorted(credits, key=lambda credit: WORST_FIRST.index(credit.judgement.verdict)), problems
 

@@ -381,6 +381,7 @@ LATE = f"seq -f 'late = %g' 9 >> app.py; {COMMIT}"
 def test_part_of_another_branch_is_not_credited_in_a_file_that_has_changed_since(project, theirs, bring):
     project.shell(f"git branch theirs; sed -i 1d app.py; {COMMIT}; git tag base")
     project.shell(f"git switch -q theirs; {theirs}; git switch -q night")
+    project.shell("git config log.follow true; git config log.diffMerges combined")  # which change what `log` prints
     with project.run() as run:
         run.bash(f"{bring}; echo ours >> app.py; {COMMIT}")
     assert project.review(4, base="base") == {"app.py": {"approved": 1, "unrecorded": 1}}
