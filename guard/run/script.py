@@ -19,8 +19,8 @@ from guard.run.witness import route_for
 
 _WAY_OUT = "If the script finds `claude` on PATH, pass --witness transcript"
 _UNSEEN = (
-    "a client that the script started by its path went round the relay, so no witness saw its answers. "
-    "Have the script start `claude` from PATH, or `model-floor-claude`"
+    "a client that was started by its path went round the relay, so no witness saw its answers. "
+    "Start `claude` from PATH, or `model-floor-claude`"
 )
 
 
