@@ -36,8 +36,10 @@ class Branches:
         A line with no known parent, as after a compaction, goes on from the line before it.
         """
         skipped: set[int] = set()
+        if not self._prompted:
+            return skipped
         ids, width, reached = self._ids.tobytes(), self._ids.itemsize, last_response
-        for place in reversed(self._parents) if self._prompted else ():
+        for place in reversed(self._parents):
             if place <= reached:
                 parent = ids.rfind(array("q", [self._parents[place]]).tobytes(), 0, place * width) // width
                 reached = parent if parent >= 0 else place - 1

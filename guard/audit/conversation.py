@@ -1,17 +1,30 @@
 """One conversation, the main one or a subagent's, cut into stretches."""
 
+import os
 import re
+from collections.abc import Iterator
+from functools import cache
 from typing import NamedTuple
 
 from guard.audit.branches import Branches
 from guard.audit.stretches import Call, Criteria, Stretch
 from guard.base.codec import text_of
 from guard.base.errors import EvidenceError, describe_for_record
-from guard.base.files import reading
-from guard.client.lines import Line, read_lines
+from guard.base.files import open_regular
+from guard.client.lines import Line
 from guard.client.payloads import GATE_FAILED, reports_gate_failure
-from guard.client.tools import DELEGATING, target_of
-from guard.client.transcript import DAMAGED, NAMELESS, Reader, arguments_of, is_plain_result, subagent_line
+from guard.client.skimming import read_lines
+from guard.client.tools import DELEGATING, FILE_TOOLS, target_of
+from guard.client.transcript import (
+    DAMAGED,
+    NAMELESS,
+    TURN_KINDS,
+    Reader,
+    arguments_of,
+    plain_block,
+    subagent_line,
+    succeeded_call,
+)
 from guard.judge import events
 from guard.judge.verdict import BELOW_FLOOR, UNVERIFIED, Judgement
 from guard.policy.rules import Maker
@@ -20,6 +33,8 @@ _RELAY_HALT = re.compile(r'model-floor: (below_floor|unverified): (.*?)(?:"\}|$)
 _NEVER_RAN = re.compile(
     r"(PreToolUse:\S+ hook error: )?model-floor: |<tool_use_error>(Error: No such tool|InputValidationError)"
 )
+
+_maker = cache(Maker)  # one object for each, which passes between processes once
 
 
 class Start(NamedTuple):
@@ -59,38 +74,62 @@ class Conversation:
         self._reader = Reader()
         self._stretch: Stretch | None = None
         self._model: str | None = None
+        self._effort: str | int | None = None  # as its line has it
         self._fallback: events.Fallback | None = None
         self._open_calls: dict[str, tuple[Stretch, Call, int]] = {}
         self._open_starts: dict[str, Start] = {}
         self._has_open_prompt = False
 
-    def read_file(self) -> None:
-        first, damaged = 0, 0
+    def read_file(self, buffer: bytearray) -> None:
         try:
-            with reading(self.path) as file:
-                lines = read_lines(file)
-                for place, line in enumerate(lines if self.is_subagent else self.branches.follow(lines)):
-                    if line and self.began and (kind := line.type) != "assistant":
-                        awaited = self._open_calls or self._open_starts
-                        if kind == "attachment" or (kind == "user" and not awaited and is_plain_result(line)):
-                            continue  # over half of all lines, and their events would change nothing
-                    self.place = place
-                    try:
-                        self._read(line)
-                    except EvidenceError as error:
-                        if str(error) == NAMELESS:
-                            self.has_nameless_response |= bool(line and self._is_recent(line))
-                        else:
-                            first, damaged = first or place + 1, damaged + 1
+            descriptor = open_regular(self.path)
+            try:
+                lines = read_lines(descriptor, buffer)
+                self._read_all(lines if self.is_subagent else self.branches.follow(lines))
+            finally:
+                os.close(descriptor)
         except OSError as error:
             self.damage = f"it can't be read: {describe_for_record(error)}"
-        if damaged:
-            self.damage = f"line {first} is damaged" + (f", and {damaged - 1} more" if damaged > 1 else "")
 
     def finish(self) -> None:
         """Nothing shows that a call with no result did not run."""
         for stretch, call, place in self._open_calls.values():
             stretch.add_call(call, place)
+
+    def _read_all(self, lines: Iterator[Line | None]) -> None:
+        first, damaged = 0, 0
+        for place, line in enumerate(lines):
+            self.place = place
+            try:
+                if not (line and self.began and (line.type not in TURN_KINDS or self._took_short_cut(line))):
+                    self._read(line)
+            except EvidenceError as error:
+                if line and str(error) == NAMELESS:
+                    self.has_nameless_response |= self._is_recent(line)
+                else:
+                    first, damaged = first or place + 1, damaged + 1
+        if damaged:
+            self.damage = f"line {first} is damaged" + (f", and {damaged - 1} more" if damaged > 1 else "")
+
+    def _took_short_cut(self, line: Line) -> bool:
+        """For a plain result, or more from the same maker. Nearly all lines are such, and events take twice as long."""
+        if line.type == "user":
+            call_id = succeeded_call(line)
+            if call_id and (self._open_calls or self._open_starts):
+                self._close_call(str(call_id))
+            return bool(call_id)
+        message, stretch = line.message, self._stretch
+        if line.type != "assistant" or message is None or stretch is None or not message.id:
+            return False
+        if message.model != self._model or line.effort != self._effort or not (block := plain_block(message)):
+            return False
+        if self.criteria.since and not self._is_recent(line):
+            return False
+        if self._reader.begins_response(message.id, stretch.maker.model, line.effort):
+            self._count(stretch, message.id, stretch.maker.model, line)
+        if block.type == "tool_use":
+            self._call(str(block.id), str(block.name), block.input, line)
+        return True
 
     def _read(self, line: Line | None) -> None:
         if line is None:
@@ -102,16 +141,15 @@ class Conversation:
             if type(event) is events.Response:
                 self._response(event, line)
             elif type(event) is events.Call:
-                self._call(event, line)
+                self._call(event.id, event.tool, event.arguments, line)
             elif type(event) is events.CallEnded:
-                self._call_ended(event, line)
+                self._result(event, line)
             elif type(event) is not events.Text and self._is_recent(line):
                 self._other_event(event, line)
 
     def _other_event(self, event: events.Event, line: Line) -> None:
         match event:
             case events.Prompt() if line.is_prompt:
-                self._reader = Reader()  # some gateways give every response the same ID
                 self.starts.append(Start(self.place, event.timestamp))
                 self._has_open_prompt = True
             case events.Fallback():
@@ -138,20 +176,24 @@ class Conversation:
         return self.copied[agent_id]
 
     def _response(self, response: events.Response, line: Line) -> None:
+        if not self._is_recent(line):
+            self._stretch = None
+        elif not self._stretch or (response.model, response.effort) != (self._model, self._stretch.maker.effort):
+            agent = self.agent or (line.attribution_agent if self.is_subagent else None)
+            maker = _maker(response.model, agent, response.effort)
+            self._stretch = Stretch(maker, response.timestamp, *self._cause(response))
+            self.stretches.append(self._stretch)
+        self._model, self._effort = response.model, line.effort
+        self._count(self._stretch, response.id, response.model, line)
+
+    def _count(self, stretch: Stretch | None, response_id: str, model: str, line: Line) -> None:
+        if stretch is not None:
+            stretch.responses.append(hash((response_id, line.uuid or self.path, model)))
+            stretch.places.append(self.place)
         if self._has_open_prompt:
             self.starts.pop()
-        stretch, place = self._stretch, self.place
-        if not self._is_recent(line):
-            stretch = None
-        else:
-            if not stretch or response.model != stretch.maker.model or response.effort != stretch.maker.effort:
-                agent = self.agent or (line.attribution_agent if self.is_subagent else None)
-                maker = Maker(response.model, agent, response.effort)
-                self.stretches.append(stretch := Stretch(maker, response.timestamp, *self._cause(response)))
-            stretch.responses.append(hash((response.id, line.uuid or self.path, response.model)))
-            stretch.places.append(place)
-        self._stretch, self._model, self.last_response = stretch, response.model, place
-        self._fallback, self.halt, self._has_open_prompt = None, None, False
+        self.last_response, self._has_open_prompt = self.place, False
+        self._fallback = self.halt = None
 
     def _cause(self, response: events.Response) -> tuple[str | None, str]:
         """The model before this one, and why it changed."""
@@ -166,24 +208,27 @@ class Conversation:
             return None, "effort_changed"
         return before, "started" if not before else "requested" if response.requested else "unknown"
 
-    def _call(self, call: events.Call, line: Line) -> None:
-        if call.tool in DELEGATING:
-            agent_type = text_of(arguments_of(call), "subagent_type")
-            self._open_starts[call.id] = Start(self.place, line.timestamp or "", call.id, agent_type)
-            self.starts.append(self._open_starts[call.id])
+    def _call(self, call_id: str, tool: str, arguments: object, line: Line) -> None:
+        if tool in DELEGATING:
+            agent_type = text_of(arguments_of(arguments), "subagent_type")
+            self._open_starts[call_id] = Start(self.place, line.timestamp or "", call_id, agent_type)
+            self.starts.append(self._open_starts[call_id])
         stretch = self._stretch
-        if stretch and self.criteria.forbids(call.tool, stretch.maker):
-            if earlier := self._open_calls.get(call.id):  # some gateways reuse IDs
+        if stretch is not None and self.criteria.forbids(tool, stretch.maker):
+            if earlier := self._open_calls.get(call_id):  # some gateways reuse IDs
                 earlier[0].add_call(*earlier[1:])
-            file = target_of(call.tool, arguments_of(call))
-            self._open_calls[call.id] = stretch, Call(call.tool, file), self.last_response
+            file = target_of(tool, arguments_of(arguments)) if tool in FILE_TOOLS else None
+            self._open_calls[call_id] = stretch, (tool, file), self.last_response
 
-    def _call_ended(self, end: events.CallEnded, line: Line) -> None:
+    def _result(self, end: events.CallEnded, line: Line) -> None:
         if end.error and reports_gate_failure(end.error.replace("halted: ", "", 1)) and self._is_recent(line):
             self.halt = Judgement(UNVERIFIED, end.error[end.error.index(GATE_FAILED) :].partition("\n")[0])
-        self._open_starts.pop(end.id, None)
-        if found := self._open_calls.pop(end.id, None):
-            stretch, call, place = found
+        self._close_call(end.id, end.error, denied=end.denied)
+
+    def _close_call(self, call_id: str, error: str | None = None, *, denied: bool = False) -> None:
+        self._open_starts.pop(call_id, None)
+        if found := self._open_calls.pop(call_id, None):
+            stretch, (tool, file), place = found
             # A file tool that failed wrote nothing, but a command that failed did run.
-            if not (end.denied or (end.error is not None and (call.file or _NEVER_RAN.match(end.error)))):
-                stretch.add_call(call, place)
+            if not (denied or (error is not None and (file or _NEVER_RAN.match(error)))):
+                stretch.add_call((tool, file), place)

@@ -1,11 +1,11 @@
 """Finding sessions on disk, and reading them in several processes."""
 
-import contextlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
-from functools import partial
+from itertools import accumulate
 
+from guard.audit.processes import map_in_processes
 from guard.audit.session import Session, SessionFiles, read_session
 from guard.audit.stretches import Criteria
 from guard.base.clock import timestamp
@@ -14,24 +14,24 @@ from guard.client.folders import subagent_transcripts
 from guard.policy.rules import Policy
 from guard.records.sidecar import is_sidecar
 
-_WORTH_A_PROCESS = 8 << 20  # bytes
-_MOST_PROCESSES = 6
+_LONG_WORK = 256 << 20  # bytes
+_PIECE = 1 << 20
 
 
 def find_sessions(roots: Sequence[str], since: datetime | None) -> list[SessionFiles]:
     """What can't be looked at stays in, to be reported."""
     by_main: dict[str, list[str]] = {}
-    for path in dict.fromkeys(each for root in roots for each in _transcripts_under(os.path.realpath(root))):
+    for path in dict.fromkeys(sorted(each for root in roots for each in _transcripts_under(os.path.realpath(root)))):
         parent, inside, _ = path.rpartition("/subagents/")
         by_main.setdefault(parent + ".jsonl" if inside else path, []).append(path)
-    found = []
-    for main, paths in by_main.items():
-        facts = []
-        with contextlib.suppress(OSError):
-            facts = [os.stat(path) for path in paths]
-        if not since or not facts or any(each.st_mtime >= since.timestamp() for each in facts):
-            found.append(SessionFiles(main, paths, sum(each.st_size for each in facts)))
-    return found
+    return [files for files in by_main.items() if not since or _changed_since(files[1], since)]
+
+
+def _changed_since(paths: list[str], since: datetime) -> bool:
+    try:
+        return max(map(os.path.getmtime, paths)) >= since.timestamp()
+    except OSError:
+        return True
 
 
 def _transcripts_under(path: str) -> Iterator[str]:
@@ -42,23 +42,21 @@ def _transcripts_under(path: str) -> Iterator[str]:
         return
     unreadable: list[OSError] = []
     for folder, _, names in os.walk(path, onerror=unreadable.append):
+        prefix = "agent-" if "/subagents/" in folder + "/" else ""  # a workflow keeps its journal there too
         for name in names:
-            is_journal = "/subagents/" in folder + "/" and not name.startswith("agent-")
-            if name.endswith(".jsonl") and not is_sidecar(name) and not is_journal:
+            if name.endswith(".jsonl") and name.startswith(prefix) and not is_sidecar(name):
                 yield f"{folder}/{name}"
     yield from (error.filename for error in unreadable)
 
 
-def read_sessions(found: list[SessionFiles], policy: Policy, since: datetime | None) -> Iterator[Session]:
-    read = partial(read_session, criteria=Criteria(policy, timestamp(since.timestamp()) if since else ""))
-    size = sum(files.size for files in found)
-    workers = min(os.cpu_count() or 1, _MOST_PROCESSES, len(found), size // _WORTH_A_PROCESS)
-    if workers < 2:
-        yield from map(read, found)
-        return
-    import multiprocessing  # slow to import, for a small audit
-    from concurrent.futures import ProcessPoolExecutor
+def is_long_work(found: list[SessionFiles]) -> bool:
+    sizes = (os.path.getsize(path) for _, paths in found for path in paths if os.path.exists(path))
+    return any(total > _LONG_WORK for total in accumulate(sizes))
 
-    # Forked, so that `hash` gives the same in all of them.
-    with ProcessPoolExecutor(workers, multiprocessing.get_context("fork")) as pool:
-        yield from pool.map(read, found, chunksize=max(1, len(found) // (workers * 32)))
+
+def read_sessions(
+    found: list[SessionFiles], policy: Policy, since: datetime | None, show_progress: Callable[[int], None]
+) -> list[Session]:
+    """The processes are forks, so `hash` gives the same in all of them."""
+    criteria, buffer = Criteria(policy, timestamp(since.timestamp()) if since else ""), bytearray(_PIECE)
+    return map_in_processes(lambda files: read_session(files, criteria, buffer), found, show_progress)

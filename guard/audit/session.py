@@ -1,8 +1,6 @@
 """A session's conversations, put together: what counts, and what a rewind set aside."""
 
-from collections import Counter
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from msgspec import Struct
 
 from guard.audit.conversation import Conversation, Report, Start
 from guard.audit.stretches import Criteria, Stretch
@@ -11,63 +9,65 @@ from guard.client.transcript import NAMELESS
 from guard.judge.verdict import BELOW_FLOOR, UNVERIFIED, Judgement
 from guard.policy.rules import Policy
 
-
-class SessionFiles(NamedTuple):
-    main: str
-    paths: list[str]  # those that exist, with its subagents'
-    size: int
+SessionFiles = tuple[str, list[str]]  # the main transcript, and those that exist of it and its subagents'
 
 
-@dataclass
-class Session:
-    files: SessionFiles
-    began: str = ""
-    stretches: list[Stretch] = field(default_factory=list)
-    discarded: Counter[str] = field(default_factory=Counter)
-    advisors: set[str] = field(default_factory=set)
-    findings: list[Judgement] = field(default_factory=list)
-    damage: list[dict[str, str]] = field(default_factory=list)
-    # By the key of the result that names it. A fork copies that result, and not the subagent's transcript.
-    seen_agents: set[int] = field(default_factory=set)
-    unseen_agents: dict[int, Judgement] = field(default_factory=dict)
+class Session(Struct):
+    began: str
+    length: int
+    path: str
+    stretches: list[Stretch] = []
+    discarded: dict[str, int] = {}
+    advisors: list[str] = []
+    findings: list[Judgement] = []
+    damage: list[dict[str, str]] = []
+    seen_agents: list[int] = []  # each by the key of the result that names it
+    unseen_agents: dict[int, Judgement] = {}
 
 
-def read_session(files: SessionFiles, criteria: Criteria) -> Session:
-    main, subagents = _read_conversations(files, criteria)
-    conversations = [main, *subagents.values()]
-    session = Session(files, next((each.began for each in conversations if each.began), ""))
-    rewound = _rewound_places(main, subagents)
-    for conversation in conversations:
+def read_session(files: SessionFiles, criteria: Criteria, buffer: bytearray) -> Session:
+    main, subagents = _read_conversations(files, criteria, buffer)
+    session = Session("", main.place, main.path)
+    for conversation, rewound in _rewound_places(main, subagents).items():
         conversation.finish()
-        places = rewound[conversation]
-        for stretch in conversation.stretches:
-            if dropped := stretch.set_aside(places):
-                session.discarded[criteria.policy.canonical(stretch.maker.model)] += dropped
-        session.stretches += conversation.stretches
-        session.advisors |= conversation.advisors
-        if conversation.damage:
-            session.damage.append({"path": conversation.path, "problem": conversation.damage})
-        if conversation.has_nameless_response:
-            session.findings.append(Judgement(UNVERIFIED, NAMELESS))
-        if conversation.halt and 0 not in places:
-            session.findings.append(conversation.halt)
+        _add(session, conversation, rewound, criteria.policy)
         for report in conversation.reports:
             if report.agent_id not in subagents:
-                session.unseen_agents[report.key] = _unseen(report, criteria.policy, report.start.place in places)
-            elif report.start.place not in places:
-                session.seen_agents.add(report.key)
+                session.unseen_agents[report.key] = _unseen(report, criteria.policy, report.start.place in rewound)
+            elif report.start.place not in rewound:
+                session.seen_agents.append(report.key)
     return session
 
 
-def _read_conversations(files: SessionFiles, criteria: Criteria) -> tuple[Conversation, dict[str, Conversation]]:
-    main, subagents = Conversation(files.main, criteria, is_subagent=False), {}
-    for path in files.paths:
+def _add(session: Session, conversation: Conversation, rewound: set[int], policy: Policy) -> None:
+    session.began = session.began or conversation.began
+    session.advisors += conversation.advisors
+    for stretch in conversation.stretches:
+        if dropped := stretch.set_aside(rewound):
+            model = policy.canonical(stretch.maker.model)
+            session.discarded[model] = session.discarded.get(model, 0) + dropped
+        if stretch.responses:
+            session.stretches.append(stretch)
+    if conversation.damage:
+        session.damage.append({"path": conversation.path, "problem": conversation.damage})
+    if conversation.has_nameless_response:
+        session.findings.append(Judgement(UNVERIFIED, NAMELESS))
+    if conversation.halt and 0 not in rewound:
+        session.findings.append(conversation.halt)
+
+
+def _read_conversations(
+    files: SessionFiles, criteria: Criteria, buffer: bytearray
+) -> tuple[Conversation, dict[str, Conversation]]:
+    main_path, paths = files
+    main, subagents = Conversation(main_path, criteria, is_subagent=False), {}
+    for path in paths:
         conversation = main
-        if path != files.main:
+        if path != main_path:
             agent, call_id = subagent_facts(path)
             conversation = Conversation(path, criteria, is_subagent=True, agent=agent)
             conversation.started_by = call_id
-        conversation.read_file()
+        conversation.read_file(buffer)
         if conversation is not main and (conversation.place >= 0 or conversation.damage):
             agent_id = path.rpartition("/agent-")[2].removesuffix(".jsonl")
             subagents[path if agent_id in subagents else agent_id] = conversation
@@ -81,6 +81,8 @@ def _read_conversations(files: SessionFiles, criteria: Criteria) -> tuple[Conver
 def _rewound_places(main: Conversation, subagents: dict[str, Conversation]) -> dict[Conversation, set[int]]:
     """A subagent goes with the lines that started it. Parents began first, so they are settled first."""
     rewound = {main: main.branches.rewound(main.last_response)}
+    if not subagents:
+        return rewound
     starts: dict[str | None, list[tuple[Conversation, Start]]] = {}  # by the ID of a call or of a subagent
     for parent in (main, *subagents.values()):
         for start in parent.starts:

@@ -4,24 +4,21 @@ import gc
 import os
 import sys
 from collections import Counter
-from collections.abc import Iterator
 
 import click
-import msgspec
 
-from guard.audit.reading import find_sessions, read_sessions
+from guard.audit.reading import find_sessions, is_long_work, read_sessions
 from guard.audit.report import Downgrade, SessionReport, judge_sessions
-from guard.audit.session import Session
 from guard.base.text import count, printable
+from guard.cli.json_output import print_json
 from guard.cli.options import json_option, policy_options, state_option
-from guard.cli.terminal import print_json, tell, verdict_mark
+from guard.cli.terminal import tell, verdict_mark
 from guard.client.folders import projects_folder
 from guard.config.durations import moment
 from guard.config.sources import PolicyFlags, load_policy
 from guard.judge.verdict import APPROVED, BELOW_FLOOR, REVIEW_EXIT, Judgement, worst
 from guard.records.state import StateDir
 
-_LONG_WORK = 32 << 20  # bytes
 _SHOWN = 5
 _CAUSES = {
     "started": "it started on that model",
@@ -47,32 +44,24 @@ def command(paths: tuple[str, ...], flags: PolicyFlags, since: str | None, as_js
     found = find_sessions(paths or list(filter(os.path.exists, [projects_folder()])), start)
     if not found:
         tell(f"found no transcripts in {', '.join(paths) or projects_folder()}")
-    read = _with_progress(read_sessions(found, policy, start), sum(files.size for files in found))
-    sessions = list(judge_sessions(read, policy))
+    is_quiet = not (sys.stderr.isatty() and is_long_work(found))
+    with click.progressbar(length=len(found), label="Reading transcripts", hidden=is_quiet, file=sys.stderr) as bar:
+        read = read_sessions(found, policy, start, bar.update)
+    sessions = judge_sessions(read, policy)
     totals: Counter[str] = Counter()
     for session in sessions:
-        totals.update(session.responses)
+        for model, times in session.responses.items():
+            totals[model] += times
     if as_json:
-        print_json({"responses": dict(totals.most_common()), "sessions": msgspec.to_builtins(sessions)})
+        print_json({"responses": dict(totals.most_common()), "sessions": sessions})
     else:
-        click.echo("\n".join([*(line for each in sessions for line in _lines(each)), *_totals(sessions, totals)]))
-    sys.exit(REVIEW_EXIT[worst(Judgement(APPROVED), *(Judgement(each.verdict) for each in sessions)).verdict])
-
-
-def _with_progress(sessions: Iterator[Session], total: int) -> list[Session]:
-    if total < _LONG_WORK or not sys.stderr.isatty():
-        return list(sessions)
-    done = []
-    with click.progressbar(length=total, label="Reading transcripts", file=sys.stderr) as bar:
-        for session in sessions:
-            done.append(session)
-            bar.update(session.files.size)
-    return done
+        listed = sorted((each for each in sessions if each.verdict != APPROVED), key=lambda each: each.began)
+        click.echo("\n".join([*(line for each in listed for line in _lines(each)), *_totals(sessions, totals)]))
+    verdict = worst(Judgement(APPROVED), *map(Judgement, {each.verdict for each in sessions})).verdict
+    os._exit(REVIEW_EXIT[verdict])  # all is printed, and freeing every session would add a twentieth to the time
 
 
 def _lines(session: SessionReport) -> list[str]:
-    if session.verdict == APPROVED:
-        return []
     details = [session.path]
     details += [line for downgrade in session.downgrades[:_SHOWN] for line in _describe(downgrade)]
     if len(session.downgrades) > _SHOWN:
@@ -106,7 +95,7 @@ def _totals(sessions: list[SessionReport], totals: Counter[str]) -> list[str]:
     ending = f"; {unverified} can't be verified." if unverified else "."
     summary = f"{below} of {count(len(sessions), 'session')} went below the floor{ending}"
     lines = ["Responses  Model", *lines, ""] if lines else []
-    if discarded := sum(session.discarded.total() for session in sessions):
+    if discarded := sum(times for session in sessions for times in session.discarded.values()):
         lines.append(f"Rewound, and not counted: {count(discarded, 'response')}.")
     if advisors := sorted({advisor for session in sessions for advisor in session.advisors}):
         lines.append(f"Advisors, which are not judged: {printable(', '.join(advisors))}.")

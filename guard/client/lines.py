@@ -1,10 +1,6 @@
 """The lines of a transcript. Their bulky parts stay undecoded until they are needed."""
 
 import json
-import os
-from collections.abc import Iterator, Sequence
-from io import BufferedReader
-from itertools import chain
 from typing import Any
 
 import msgspec
@@ -12,7 +8,6 @@ from msgspec import Raw
 
 LONGEST_LINE = 128 << 20
 
-_PIECE = 1 << 20
 _NULL = Raw(b"null")
 
 
@@ -94,7 +89,8 @@ class Line(msgspec.Struct, gc=False, rename="camel"):
 
     @property
     def has_results(self) -> bool:
-        return any(block.type == "tool_result" for block in self.blocks)
+        content = self.message and self.message.content
+        return isinstance(content, list) and any(block.type == "tool_result" for block in content)
 
     @property
     def is_compaction(self) -> bool:
@@ -103,15 +99,16 @@ class Line(msgspec.Struct, gc=False, rename="camel"):
 
 _decoder = msgspec.json.Decoder(Line)
 _first_value = json.JSONDecoder().raw_decode
+decode_sound_lines = _decoder.decode_lines  # raises at anything unusual, which `records_on` may still read
 
 
 def decode_line(data: bytes) -> Line | None:
     """None for anything but one whole record."""
-    records = _records(data)
+    records = records_on(data)
     return records[0] if len(records) == 1 else None
 
 
-def _records(data: bytes) -> list[Line | None]:
+def records_on(data: bytes) -> list[Line | None]:
     """The records on a line, which holds two if a newline was lost. None stands for damage."""
     try:
         return [_decoder.decode(data)]
@@ -139,24 +136,3 @@ def _as_line(fields: dict[str, Any]) -> Line | None:
         return _decoder.decode(json.dumps(fields, ensure_ascii=False).encode(errors="replace"))
     except ValueError:
         return None
-
-
-def read_lines(file: BufferedReader) -> Iterator[Line | None]:
-    """Each record of a whole transcript. Its undecoded parts are good only until the next is taken."""
-    return chain.from_iterable(map(_piece_records, _pieces(file)))
-
-
-def _pieces(file: BufferedReader) -> Iterator[bytes | memoryview]:
-    buffer = bytearray(min(_PIECE, file.seek(0, os.SEEK_END)))  # used again, as copying costs as much as decoding
-    file.seek(0)
-    while size := file.readinto(buffer):
-        whole_lines = buffer.rfind(b"\n", 0, size) + 1
-        file.seek(whole_lines - size, os.SEEK_CUR)
-        yield memoryview(buffer)[:whole_lines] or file.readline(LONGEST_LINE)
-
-
-def _piece_records(piece: bytes | memoryview) -> Sequence[Line | None]:
-    try:
-        return _decoder.decode_lines(piece)
-    except (ValueError, RecursionError):
-        return [record for data in bytes(piece).split(b"\n") for record in _records(data)]

@@ -8,7 +8,7 @@ from msgspec import Raw
 
 from guard.base.codec import dumps, loads, text_of
 from guard.base.errors import EvidenceError
-from guard.client.lines import Line, Outcome, decode_line
+from guard.client.lines import Block, Line, Message, Outcome, decode_line
 from guard.judge import events
 from guard.judge.events import REFUSAL, Event, Position
 from guard.policy.names import NO_EFFORT
@@ -17,10 +17,10 @@ WRITE_LAG = 0.15  # seconds; the client writes its transcript every 100 ms
 SYNTHETIC = "<synthetic>"  # the client's own text, not a model's
 DAMAGED = "a line of the transcript is damaged"
 NAMELESS = "a response does not say which model served it. Have the gateway return `model`"
+# Of lines. No other kind shows a prompt, a response, a result or a fallback.
+TURN_KINDS = frozenset(("assistant", "user", "system", "progress"))
 
 _FINISHED_TASK = re.compile(rb"<task-notification>.*?<tool-use-id>([^<]+)</tool-use-id>.*?<status>")
-
-_new = tuple.__new__  # twice as fast as a named tuple's own constructor
 
 
 class Reader:
@@ -39,6 +39,13 @@ class Reader:
             self.current = None  # some gateways give every response one ID
         return self._assistant(line) if line.type == "assistant" else _OTHER_KINDS.get(line.type, _nothing)(line)
 
+    def begins_response(self, name: str, model: str, effort: str | int | None) -> bool:
+        """One response has several lines. The ID alone won't do, as some gateways give every response the same."""
+        if self.current == (name, model) and self._effort == effort:
+            return False
+        self.current, self._models, self._effort = (name, model), [model], effort
+        return True
+
     def _assistant(self, line: Line) -> Iterator[Event]:
         message = line.message
         if not message or not message.model:
@@ -46,24 +53,22 @@ class Reader:
         if message.model == SYNTHETIC:
             yield from _synthetic(line)
             return
-        blocks, model = line.blocks, message.model
-        current = _required(message.id or line.uuid), model
-        position = _new(Position, (line.uuid, line.parent_uuid))
-        if self.current != current or self._effort != line.effort:  # some gateways give every response the same ID
-            self.current, self._models, self._effort = current, [model], line.effort
+        blocks, model, name = line.blocks, message.model, _required(message.id or line.uuid)
+        position = Position(line.uuid, line.parent_uuid)
+        if self.begins_response(name, model, line.effort):
             # After a handover before any output, `model` already names the second model.
             handed_over = blocks and blocks[0].type == "fallback" and _model_of(blocks[0].after) == model
-            yield _response(line, current[0], model, _model_of(blocks[0].before) if handed_over else None, position)
+            yield _response(line, name, model, _model_of(blocks[0].before) if handed_over else None, position)
         for block in blocks:
             if block.type == "tool_use":
                 yield events.Call(_required(block.id), _required(block.name), block.input, position)
             elif block.type == "text":
                 yield events.Text(block.text, message.stop_reason != "tool_use")
             elif block.type == "fallback":  # `model` goes on naming the first
-                yield from self._hand_over(line, current[0], _required(_model_of(block.after)), position)
+                yield from self._hand_over(line, name, _required(_model_of(block.after)), position)
         for iteration in (message.usage and message.usage.iterations) or ():
             if iteration.type == "fallback_message" and iteration.model:
-                yield from self._hand_over(line, current[0], _required(iteration.model), position)
+                yield from self._hand_over(line, name, _required(iteration.model), position)
             elif iteration.type == "advisor_message" and iteration.model:
                 yield events.Advice(str(iteration.model))
 
@@ -155,7 +160,10 @@ def _required(name: object) -> str:
 
 def _value(raw: Raw) -> Any:
     try:
-        return loads(str(raw, errors="replace").encode())
+        try:
+            return loads(raw)
+        except UnicodeDecodeError:
+            return loads(str(raw, errors="replace").encode())
     except ValueError:
         raise EvidenceError(DAMAGED) from None
 
@@ -168,14 +176,28 @@ def subagent_line(line: Line) -> tuple[str, Line | None] | None:
     return None
 
 
-def arguments_of(call: events.Call) -> dict[str, Any]:
-    arguments = _value(call.arguments) if isinstance(call.arguments, Raw) else call.arguments
+def arguments_of(given: object) -> dict[str, Any]:
+    arguments = _value(given) if isinstance(given, Raw) else given
     return arguments if isinstance(arguments, dict) else {}
 
 
-def is_plain_result(line: Line) -> bool:
-    """Whether it says no more than that a call went well."""
+def succeeded_call(line: Line) -> object:
+    """The ID of a call, if the line says no more than that it went well."""
     outcome, content = line.tool_use_result, line.message and line.message.content
     if type(content) is not list or len(content) != 1 or (type(outcome) is Outcome and outcome.agent_id):
-        return False
-    return content[0].type == "tool_result" and not content[0].is_error
+        return None
+    block = content[0]
+    return block.type == "tool_result" and not (block.is_error or line.tool_denial_kind) and block.tool_use_id
+
+
+def plain_block(message: Message) -> Block | None:
+    """A response's text, thinking or call, if the line holds that alone: no handover, no advisor and no flaw."""
+    if type(message.content) is not list or len(message.content) != 1:
+        return None
+    for iteration in (message.usage and message.usage.iterations) or ():
+        if iteration.type != "message":
+            return None
+    block = message.content[0]
+    if block.type == "tool_use":
+        return block if block.id and block.name and type(block.id) is type(block.name) is str else None
+    return block if block.type in ("text", "thinking") else None

@@ -6,9 +6,9 @@ from collections import Counter
 
 import pytest
 
-from guard.audit import reading, report
+from guard.audit.processes import map_in_processes
+from guard.base.errors import EvidenceError
 from guard.drill.scripted_api import Answer, text, tool
-from guard.policy.rules import Policy
 from tests.support.job import in_turn
 from tests.support.records import FLOOR, WEAK
 from tests.support.session import Session
@@ -102,16 +102,34 @@ def test_since_leaves_out_older_responses(session, since):
     assert (audit(session)[0], audit(session, "--since", since)[0]) == (3, 0)
 
 
-def test_several_processes_and_passes_give_the_same_totals(session, monkeypatch):
-    for number in range(6):
+def test_many_sessions_count_each_response_once_and_come_in_the_order_of_their_paths(session):
+    for number in range(300):
         other = Session(session.root)
-        for response in range(number * 10, number * 10 + 20):
+        for response in range(number * 2, number * 2 + 4):
             other.respond(FLOOR, text("a"), response_id=f"msg_{response}", uuid=f"line-{response}")
-    monkeypatch.setattr(reading, "_WORTH_A_PROCESS", 1)
-    monkeypatch.setattr(report, "_IDS_AT_ONCE", 25)
-    policy, found = Policy(floor=[FLOOR]), reading.find_sessions([str(session.path.parent)], None)
-    sessions = report.judge_sessions(list(reading.read_sessions(found, policy, None)), policy)
-    assert sum(each.responses[FLOOR] for each in sessions) == 70
+    found = audit(session)[1]
+    assert found["responses"] == {FLOOR: 602}
+    assert (paths := [each["path"] for each in found["sessions"]]) == sorted(paths)
+
+
+def test_a_process_that_dies_fails_the_audit(monkeypatch):
+    monkeypatch.setattr(os, "cpu_count", lambda: 2)
+    parent, (waiting, signal) = os.getpid(), os.pipe()
+
+    def work(item):
+        if os.getpid() == parent:
+            return os.read(waiting, 1)  # so the other item is the child's
+        os.write(signal, b"..")
+        os._exit(9)
+
+    with pytest.raises(EvidenceError, match="not complete"):
+        map_in_processes(work, [1, 2], lambda taken: None)
+
+
+def test_a_file_name_that_is_not_utf_8(session):
+    session.respond(WEAK, text("a"))
+    renamed = session.path.rename(session.path.with_name(os.fsdecode(b"caf\xe9.jsonl")))
+    assert only_session(session, 3)["path"] == str(renamed)
 
 
 @pytest.mark.parametrize(("was_refused", "status"), [(True, 0), (False, 3)])

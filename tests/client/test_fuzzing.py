@@ -1,7 +1,7 @@
 """Whatever the payload and transcript readers are given, they raise nothing but EvidenceError and approve no guess."""
 
-import io
 import json
+import tempfile
 
 import pytest
 from hypothesis import given, settings
@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 
 from guard.base.codec import dumps, loads
 from guard.base.errors import EvidenceError
-from guard.client.lines import decode_line, read_lines
+from guard.client.lines import decode_line
 from guard.client.payloads import Payload
+from guard.client.skimming import read_lines
 from guard.client.transcript import Reader
 from guard.judge.events import Response
 
@@ -65,8 +66,14 @@ def models_in(lines):
         return None
 
 
+def skimmed(content):
+    with tempfile.TemporaryFile(buffering=0) as file:
+        file.write(content)
+        yield from read_lines(file.fileno(), bytearray(1 << 18))
+
+
 def audited(content):
-    return models_in(read_lines(io.BytesIO(content)))
+    return models_in(skimmed(content))
 
 
 def guarded(content):
@@ -136,7 +143,7 @@ def test_lines_of_any_length_are_read_once_each(shapes, last_newline):
         encoded(response(WEAK, {"text": "x" * length}, uuid=str(number))) if responds else prompt(number, length)
         for number, (length, responds) in enumerate(shapes, 1)
     ]
-    read = read_lines(io.BytesIO(b"\n".join(lines) + b"\n" * last_newline))
+    read = skimmed(b"\n".join(lines) + b"\n" * last_newline)
     assert [line.uuid for line in read] == [str(number) for number in range(1, len(lines) + 1)]
 
 
@@ -150,6 +157,38 @@ def test_a_torn_or_zeroed_stretch_never_hides_a_response(length, data):
     zeroed = kept[0] + b"\0" * len(weak) + after[len(kept[0]) :]
     assert audited(torn + b"\n") in (None, [WEAK])
     assert audited(zeroed + b"\n") is None
+
+
+fillers = st.sampled_from(["x ", "ab+/", 'a "b", ', '{"a": 1} ', "é \\", "\n ", "x"])
+long_texts = st.builds(lambda filler, length: filler * length, fillers, st.sampled_from([1, 3000, 20_000]))
+
+
+@settings(max_examples=300)
+@given(st.lists(long_texts, min_size=4, max_size=4), st.sampled_from([(",", ":"), (", ", ": ")]), st.booleans())
+def test_skimming_loses_only_the_middle_of_long_texts(texts, separators, is_ascii):
+    call = {"type": "tool_use", "input": {"content": texts[0], "file_path": "a b", "rest": texts[1:3]}, "name": "Write"}
+    entry = response(WEAK, {"text": texts[3]}, call, toolUseResult={"content": texts[0], "agentId": "a b"}, uuid="u")
+    content = json.dumps(entry, separators=separators, ensure_ascii=is_ascii).encode() + b"\n"
+    lines = 0
+    for line in skimmed(content * 2):
+        first, second = line.blocks
+        text, lines = loads(first.text), lines + 1
+        assert (line.uuid, line.message.model, line.tool_use_result.agent_id) == ("u", WEAK, "a b")
+        assert (second.name, loads(second.input)["file_path"]) == ("Write", "a b")
+        assert (text[:50], text[-50:]) == (texts[3][:50], texts[3][-50:])
+    assert lines == 2
+
+
+@pytest.mark.parametrize("separators", [(",", ":"), (", ", ": ")])
+def test_a_key_between_two_long_texts_is_kept(separators):
+    entry = {"before": "x " * 20_000, **response(WEAK), "after": "x " * 20_000, "uuid": "u"}
+    assert audited(json.dumps(entry, separators=separators).encode()) == [WEAK]
+
+
+def test_a_long_text_is_cut_but_not_a_line_break_in_it():
+    whole = prompt(1, 100_000)
+    assert [len(line.message.content) < 10_000 for line in skimmed(whole)] == [True]
+    assert audited(whole[:50_000] + b"\n" + whole[50_000:]) is None
 
 
 @given(values)
