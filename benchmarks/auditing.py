@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from benchmarks.recorded import copier
 from benchmarks.timing import Row, medians, timed
 from benchmarks.transcripts import write_transcript
 from tests.support.records import FLOOR, GUARD
@@ -19,9 +20,10 @@ PEERS = Path(__file__).parent.parent / ".clients/peers"
 
 class Shape(NamedTuple):
     files: int
-    file_bytes: int
+    file_bytes: int = 0
     lines: tuple[int, float] | tuple[()] = ()  # a result's median bytes and their spread, if not a real transcript's
     one_weak_in: int = 10
+    real_calls: int = 0  # if set, each file is a real session with that many calls
 
 
 CASES = {
@@ -32,6 +34,8 @@ CASES = {
     "1 GB of long lines": Shape(50, 20_000_000, (20_000, 1.2)),
     "1 GB in one file": Shape(1, 1_000_000_000),
     "1 GB of tiny files": Shape(40_000, 12_000),
+    "1 GB of real sessions of 60 calls": Shape(850, real_calls=60),
+    "1 GB of real sessions of 3 calls": Shape(5700, real_calls=3),
 }
 
 
@@ -59,16 +63,20 @@ def peak_mebibytes(words: list[str], env: dict[str, str]) -> float:
 
 
 def compare(home: Path, shape: Shape) -> tuple[float, float, float]:
-    expected = Counter[str]()
+    expected, copy = Counter[str](), shape.real_calls and copier(shape.real_calls)
     for number in range(shape.files):
         path = home / f".claude/projects/project-{number % 7}/session-{number}.jsonl"
         model = FLOOR if number % shape.one_weak_in else "claude-haiku-4-5"
-        expected += write_transcript(path, shape.file_bytes, number, model, *shape.lines)
+        if copy:
+            expected += copy(path, number, model)
+        else:
+            expected += write_transcript(path, shape.file_bytes, number, model, *shape.lines)
     env = {"HOME": str(home), "PATH": os.defpath}
     audit = [GUARD, "audit", "--floor", FLOOR, "--json"]
     peer = [str(ccusage()), "claude", "daily", "--offline", "--json"]
     assert json.loads(timed(audit, home, env, status=3)[1])["responses"] == expected
-    assert json.loads(timed(peer, home, env)[1])["totals"]["outputTokens"] == 240 * expected.total()
+    tokens_each = 20 if copy else 240
+    assert json.loads(timed(peer, home, env)[1])["totals"]["outputTokens"] == tokens_each * expected.total()
     ours, theirs = medians(5, lambda: timed(audit, home, env, status=3)[0], lambda: timed(peer, home, env)[0])
     return ours, theirs, peak_mebibytes(audit, env)
 

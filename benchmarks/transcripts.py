@@ -4,6 +4,7 @@ import json
 import random
 import uuid
 from collections import Counter
+from datetime import datetime, timedelta
 from pathlib import Path
 
 _PROSE = 'The "quick" brown fox,\n\tjumps over the lazy dog: naïve café → done. ' * 4000
@@ -36,6 +37,7 @@ def write_transcript(
         "version": "2.1.358",
     }
     parent, written = None, 0
+    moment = (datetime(2026, 12, 1) + timedelta(seconds=chance.randrange(30 * 86400))).isoformat() + ".000Z"
 
     def words(median: float) -> str:
         return _PROSE[: int(median * chance.lognormvariate(0, spread))]
@@ -43,7 +45,7 @@ def write_transcript(
     def line(kind: str, **fields: object) -> bytes:
         nonlocal parent
         own = str(uuid.UUID(int=chance.getrandbits(128)))
-        entry = {"parentUuid": parent, **fields, "type": kind, "uuid": own, "timestamp": "2026-12-01T10:00:00.000Z"}
+        entry = {"parentUuid": parent, **fields, "type": kind, "uuid": own, "timestamp": moment}
         parent = own
         return json.dumps(entry | common, separators=(",", ":"), ensure_ascii=False).encode() + b"\n"
 
