@@ -8,7 +8,7 @@ from msgspec import Raw
 
 from guard.base.codec import dumps, loads, text_of
 from guard.base.errors import EvidenceError
-from guard.client.lines import Block, Line, Message, Outcome, decode_line
+from guard.client.lines import Block, Line, Message, Named, Outcome, decode_line
 from guard.judge import events
 from guard.judge.events import REFUSAL, Event, Position
 from guard.policy.names import NO_EFFORT
@@ -66,7 +66,11 @@ class Reader:
                 yield events.Text(block.text, message.stop_reason != "tool_use")
             elif block.type == "fallback":  # `model` goes on naming the first
                 yield from self._hand_over(line, name, _required(_model_of(block.after)), position)
-        for iteration in (message.usage and message.usage.iterations) or ():
+        if message.usage and message.usage.iterations:
+            yield from self._other_models(line, name, message.usage.iterations, position)
+
+    def _other_models(self, line: Line, name: str, iterations: list[Named], position: Position) -> Iterator[Event]:
+        for iteration in iterations:
             if iteration.type == "fallback_message" and iteration.model:
                 yield from self._hand_over(line, name, _required(iteration.model), position)
             elif iteration.type == "advisor_message" and iteration.model:
