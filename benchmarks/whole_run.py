@@ -16,6 +16,7 @@ from tests.support.providers import stage_on
 from tests.support.records import CLIENTS, FLOOR, GUARD
 
 PEER = os.environ.get("PEER_TOOL_HOOK") or Path(__file__).with_name("tool_hook.js")
+EARLIER = os.environ.get("EARLIER_RELEASE")
 GUARDED = (GUARD, "run", *POLICY, "--")
 CALLS = 50
 
@@ -63,10 +64,20 @@ def measure(root: Path) -> Iterator[Row]:
         yield Row(f"`run`, added to each call, {where}", guarded - bare, "Node hook", node - bare)
         yield Row(f"The same with hooks off, {where}", relay_alone - no_hooks, "Node hook", node - bare)
         contenders = [partial(whole, 1, 0, guard, direct=direct) for guard in (GUARDED, ())]
-        if earlier := os.environ.get("EARLIER_RELEASE"):
-            contenders.append(partial(whole, 1, 0, (earlier, *GUARDED[1:]), direct=direct))
+        if EARLIER:
+            contenders.append(partial(whole, 1, 0, (EARLIER, *GUARDED[1:]), direct=direct))
         guarded, bare, *released = medians(9, *contenders)
         yield Row(f"`run`, one call, {where}", guarded, "unguarded", bare)
         yield from (Row(f"`run`, one call, {where}", guarded, "earlier release", seconds) for seconds in released)
+    (root / "policy.toml").write_text(f'floor = "{FLOOR}"')
+    with_file = ("--config", str(root / "policy.toml"))
+    set_ups = {
+        "with a policy file": (with_file, with_file),
+        "with the transcript as witness": (("--witness", "transcript"), ()),
+    }
+    for what, (ours, theirs) in set_ups.items() if EARLIER else ():
+        guards = (GUARD, "run", *POLICY, *ours, "--"), (EARLIER, "run", *POLICY, *theirs, "--")
+        guarded, released = medians(9, *(partial(whole, 1, 0, guard) for guard in guards))
+        yield Row(f"`run`, one call, {what}", guarded, "earlier release", released)
     guarded, bare = medians(1, *(partial(whole, CALLS, 1, guard) for guard in (GUARDED, ())), warm_up=False)
     yield Row(f"`run`, {CALLS} calls, 1 s responses", guarded, "unguarded", bare)
