@@ -80,7 +80,7 @@ class Conversation:
         self._open_starts: dict[str, Start] = {}
         self._has_open_prompt = False
 
-    def read_file(self, buffer: bytearray) -> None:
+    def read_file(self, buffer: memoryview) -> None:
         try:
             descriptor = open_regular(self.path)
             try:
@@ -100,8 +100,10 @@ class Conversation:
         first, damaged = 0, 0
         for place, line in enumerate(lines):
             self.place = place
+            if line and self.began and line.type not in TURN_KINDS:
+                continue
             try:
-                if not (line and self.began and (line.type not in TURN_KINDS or self._took_short_cut(line))):
+                if line is None or not self._took_short_cut(line):
                     self._read(line)
             except EvidenceError as error:
                 if line and str(error) == NAMELESS:
@@ -113,10 +115,12 @@ class Conversation:
 
     def _took_short_cut(self, line: Line) -> bool:
         """For a plain result, or more from the same maker. Nearly all lines are such, and events take twice as long."""
+        if not self.began:
+            return False
         if line.type == "user":
             call_id = succeeded_call(line)
             if call_id and (self._open_calls or self._open_starts):
-                self._close_call(str(call_id))
+                self._close_call(call_id)
             return bool(call_id)
         message, stretch = line.message, self._stretch
         if line.type != "assistant" or message is None or stretch is None or not message.id:

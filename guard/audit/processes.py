@@ -2,8 +2,10 @@
 
 import os
 import pickle
+import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import BinaryIO, TypeVar
 
 from guard.base.errors import EvidenceError
@@ -21,16 +23,18 @@ def map_in_processes(
     """Each process, this one too, takes the next batch. `show_progress` is told how many more items are taken."""
     step = len(items) // _MOST_BATCHES + 1
     batches = [items[start : start + step] for start in range(0, len(items), step)]
-    queue, filling = os.pipe()
+    parent, (queue, filling) = os.getpid(), os.pipe()
     os.write(filling, bytes(range(len(batches))))
     os.close(filling)
 
     def share() -> Iterator[tuple[int, list[Result]]]:
-        while number := os.read(queue, 1):
+        while parent in (os.getpid(), os.getppid()) and (number := os.read(queue, 1)):  # an orphan stops
             yield number[0], list(map(work, batches[number[0]]))
 
-    processes = min(os.cpu_count() or 1, _MOST_PROCESSES, len(items))
-    children = [_fork(map(pickle.dumps, share())) for _ in range(processes - 1)]
+    children = []
+    with suppress(OSError):  # under a limit on processes, those that there are do it all
+        for _ in range(min(os.cpu_count() or 1, _MOST_PROCESSES, len(items)) - 1):
+            children.append(_fork(lambda: [pickle.dumps(batch) for batch in share()]))  # so none is kept as objects
     done, latest = {}, -1
     for number, results in share():
         show_progress((number - latest) * step)
@@ -38,18 +42,20 @@ def map_in_processes(
     os.close(queue)
     for child in children:
         done.update(map(pickle.loads, _collect(*child)))
+    show_progress(len(items))
     return [result for number in range(len(batches)) for result in done[number]]
 
 
-def _fork(pickles: Iterator[bytes]) -> tuple[int, BinaryIO]:
+def _fork(task: Callable[[], list[bytes]]) -> tuple[int, BinaryIO]:
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if our own parent ignores it, a child's exit status is lost
     reading, writing = os.pipe()
     if child := os.fork():
         os.close(writing)
         return child, open(reading, "rb")
     try:
         os.close(reading)
-        with open(writing, "wb") as pipe:
-            pickle.dump(list(pickles), pipe)
+        with suppress(BrokenPipeError), open(writing, "wb") as pipe:
+            pickle.dump(task(), pipe)
         os._exit(0)
     except Exception as error:
         sys.excepthook(type(error), error, error.__traceback__)

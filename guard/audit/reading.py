@@ -11,11 +11,11 @@ from guard.audit.stretches import Criteria
 from guard.base.clock import timestamp
 from guard.base.errors import UsageError
 from guard.client.folders import subagent_transcripts
+from guard.client.skimming import new_buffer
 from guard.policy.rules import Policy
 from guard.records.sidecar import is_sidecar
 
 _LONG_WORK = 256 << 20  # bytes
-_PIECE = 1 << 20
 
 
 def find_sessions(roots: Sequence[str], since: datetime | None) -> list[SessionFiles]:
@@ -24,7 +24,7 @@ def find_sessions(roots: Sequence[str], since: datetime | None) -> list[SessionF
     for path in dict.fromkeys(sorted(each for root in roots for each in _transcripts_under(os.path.realpath(root)))):
         parent, inside, _ = path.rpartition("/subagents/")
         by_main.setdefault(parent + ".jsonl" if inside else path, []).append(path)
-    return [files for files in by_main.items() if not since or _changed_since(files[1], since)]
+    return [(main, paths) for main, paths in by_main.items() if not since or _changed_since(paths, since)]
 
 
 def _changed_since(paths: list[str], since: datetime) -> bool:
@@ -58,5 +58,5 @@ def read_sessions(
     found: list[SessionFiles], policy: Policy, since: datetime | None, show_progress: Callable[[int], None]
 ) -> list[Session]:
     """The processes are forks, so `hash` gives the same in all of them."""
-    criteria, buffer = Criteria(policy, timestamp(since.timestamp()) if since else ""), bytearray(_PIECE)
+    criteria, buffer = Criteria(policy, timestamp(since.timestamp()) if since else ""), new_buffer()
     return map_in_processes(lambda files: read_session(files, criteria, buffer), found, show_progress)

@@ -5,7 +5,7 @@ from functools import cache, partial
 
 from msgspec import Struct
 
-from guard.audit.copies import drop_copies
+from guard.audit.copies import doubt_unseen_agents, drop_copies
 from guard.audit.session import Session
 from guard.audit.stretches import Stretch
 from guard.judge.judging import Evidence, judge
@@ -44,6 +44,7 @@ class SessionReport(Struct):
 def judge_sessions(sessions: list[Session], policy: Policy) -> list[SessionReport]:
     """A session that holds nothing of its own is left out."""
     drop_copies(sessions)
+    doubt_unseen_agents(sessions)
     report = _Reporter(policy).report
     return [report(each) for each in sessions if each.stretches or each.findings or each.damage]
 

@@ -14,7 +14,6 @@ SessionFiles = tuple[str, list[str]]  # the main transcript, and those that exis
 
 class Session(Struct):
     began: str
-    length: int
     path: str
     stretches: list[Stretch] = []
     discarded: dict[str, int] = {}
@@ -25,9 +24,9 @@ class Session(Struct):
     unseen_agents: dict[int, Judgement] = {}
 
 
-def read_session(files: SessionFiles, criteria: Criteria, buffer: bytearray) -> Session:
+def read_session(files: SessionFiles, criteria: Criteria, buffer: memoryview) -> Session:
     main, subagents = _read_conversations(files, criteria, buffer)
-    session = Session("", main.place, main.path)
+    session = Session("", main.path)
     for conversation, rewound in _rewound_places(main, subagents).items():
         conversation.finish()
         _add(session, conversation, rewound, criteria.policy)
@@ -57,7 +56,7 @@ def _add(session: Session, conversation: Conversation, rewound: set[int], policy
 
 
 def _read_conversations(
-    files: SessionFiles, criteria: Criteria, buffer: bytearray
+    files: SessionFiles, criteria: Criteria, buffer: memoryview
 ) -> tuple[Conversation, dict[str, Conversation]]:
     main_path, paths = files
     main, subagents = Conversation(main_path, criteria, is_subagent=False), {}

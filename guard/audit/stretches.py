@@ -37,5 +37,6 @@ class Stretch(Struct):
         if rewound:
             acted, pairs = set(self.acted), zip(self.responses, self.places, strict=True)
             self.responses = [key for key, place in pairs if place in acted or place not in rewound]
-        self.places = self.acted = []  # they would only take up memory
+        self.places.clear()  # they would only take up memory
+        self.acted.clear()
         return count - len(self.responses)

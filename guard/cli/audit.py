@@ -44,7 +44,7 @@ def command(paths: tuple[str, ...], flags: PolicyFlags, since: str | None, as_js
     found = find_sessions(paths or list(filter(os.path.exists, [projects_folder()])), start)
     if not found:
         tell(f"found no transcripts in {', '.join(paths) or projects_folder()}")
-    is_quiet = not (sys.stderr.isatty() and is_long_work(found))
+    is_quiet = not (os.isatty(2) and is_long_work(found))
     with click.progressbar(length=len(found), label="Reading transcripts", hidden=is_quiet, file=sys.stderr) as bar:
         read = read_sessions(found, policy, start, bar.update)
     sessions = judge_sessions(read, policy)

@@ -185,13 +185,14 @@ def arguments_of(given: object) -> dict[str, Any]:
     return arguments if isinstance(arguments, dict) else {}
 
 
-def succeeded_call(line: Line) -> object:
+def succeeded_call(line: Line) -> str | None:
     """The ID of a call, if the line says no more than that it went well."""
     outcome, content = line.tool_use_result, line.message and line.message.content
     if type(content) is not list or len(content) != 1 or (type(outcome) is Outcome and outcome.agent_id):
         return None
     block = content[0]
-    return block.type == "tool_result" and not (block.is_error or line.tool_denial_kind) and block.tool_use_id
+    is_plain = block.type == "tool_result" and not (block.is_error or line.tool_denial_kind)
+    return block.tool_use_id if is_plain and type(block.tool_use_id) is str else None
 
 
 def plain_block(message: Message) -> Block | None:

@@ -1,8 +1,10 @@
 import json
 import os
+import signal
 import subprocess
 import sys
 from collections import Counter
+from unittest import mock
 
 import pytest
 
@@ -10,7 +12,7 @@ from guard.audit.processes import map_in_processes
 from guard.base.errors import EvidenceError
 from guard.drill.scripted_api import Answer, text, tool
 from tests.support.job import in_turn
-from tests.support.records import FLOOR, WEAK
+from tests.support.records import FLOOR, GUARD, WEAK
 from tests.support.session import Session
 
 
@@ -124,6 +126,27 @@ def test_a_process_that_dies_fails_the_audit(monkeypatch):
 
     with pytest.raises(EvidenceError, match="not complete"):
         map_in_processes(work, [1, 2], lambda taken: None)
+
+
+def test_it_does_without_more_processes(monkeypatch):
+    monkeypatch.setattr(os, "cpu_count", lambda: 2)
+    monkeypatch.setattr(os, "fork", mock.Mock(side_effect=BlockingIOError))
+    assert map_in_processes(str, [1, 2], lambda taken: None) == ["1", "2"]
+
+
+@pytest.mark.parametrize("start", [lambda: signal.signal(signal.SIGCHLD, signal.SIG_IGN), lambda: os.close(2)])
+def test_a_parent_that_ignores_its_children_or_closes_standard_error(session, start):
+    for each in (session, Session(session.root)):
+        each.respond(WEAK, text("a"))
+    words = [GUARD, "audit", "--floor", FLOOR, session.path.parent]
+    done = subprocess.run(words, env={}, preexec_fn=start, stdout=subprocess.PIPE, text=True)
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (3, "2 of 2 sessions went below the floor.")
+
+
+def test_of_two_copies_that_began_together_the_smaller_is_the_original(session):
+    session.respond(WEAK, text("a"))
+    session.path.with_name("0-copy.jsonl").write_text(session.path.read_text().replace('"a"', '"a and more"'))
+    assert only_session(session, 3)["path"] == str(session.path)
 
 
 def test_a_file_name_that_is_not_utf_8(session):

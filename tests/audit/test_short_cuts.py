@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from guard.audit.conversation import Conversation
 from guard.audit.session import read_session
 from guard.audit.stretches import Criteria
+from guard.client.skimming import new_buffer
 from guard.policy.rules import Policy
 from tests.support.records import FLOOR, WEAK
 
@@ -71,7 +72,7 @@ def test_any_transcript_reads_the_same_without_them(tmp_path_factory, steps, sin
         for place, (entry, back, time) in enumerate(steps)
     ]
     path.write_text("".join(json.dumps(line) + "\n" for line in lines))
-    arguments = (str(path), [str(path)]), Criteria(Policy(floor=[FLOOR]), since), bytearray(1000)
+    arguments = (str(path), [str(path)]), Criteria(Policy(floor=[FLOOR]), since), new_buffer()
     with mock.patch.object(Conversation, "_took_short_cut", return_value=False):
         expected = read_session(*arguments)
     assert read_session(*arguments) == expected

@@ -1,7 +1,9 @@
 """Whatever the payload and transcript readers are given, they raise nothing but EvidenceError and approve no guess."""
 
 import json
+import os
 import tempfile
+import time
 
 import pytest
 from hypothesis import given, settings
@@ -11,7 +13,7 @@ from guard.base.codec import dumps, loads
 from guard.base.errors import EvidenceError
 from guard.client.lines import decode_line
 from guard.client.payloads import Payload
-from guard.client.skimming import read_lines
+from guard.client.skimming import new_buffer, read_lines
 from guard.client.transcript import Reader
 from guard.judge.events import Response
 
@@ -69,7 +71,8 @@ def models_in(lines):
 def skimmed(content):
     with tempfile.TemporaryFile(buffering=0) as file:
         file.write(content)
-        yield from read_lines(file.fileno(), bytearray(1 << 18))
+        os.utime(file.fileno(), (0, 0))  # or a last line with no end is waited for
+        yield from read_lines(file.fileno(), new_buffer())
 
 
 def audited(content):
@@ -134,7 +137,7 @@ def prompt(number, length):
     return encoded({"parentUuid": None, "type": "user", "message": message, "uuid": str(number), "version": "2"})
 
 
-lengths = st.sampled_from([0, 100, 20_000, (1 << 18) - 100, 2_500_000])
+lengths = st.sampled_from([0, 100, 20_000, (1 << 20) - 100, 2_500_000])
 
 
 @given(st.lists(st.tuples(lengths, st.booleans()), max_size=6), st.booleans())
@@ -154,7 +157,7 @@ def test_a_torn_or_zeroed_stretch_never_hides_a_response(length, data):
     before, weak, after = prompt(1, length), encoded(response(WEAK)), prompt(2, length)
     kept = [line[: data.draw(st.integers(1, len(line)))] for line in (before, weak)]
     torn = data.draw(st.sampled_from([kept[0] + weak, kept[0] + weak + after, before + kept[1] + after]))
-    zeroed = kept[0] + b"\0" * len(weak) + after[len(kept[0]) :]
+    zeroed = kept[0] + data.draw(st.sampled_from([b"\0", b"\x1a"])) * len(weak) + after[len(kept[0]) :]
     assert audited(torn + b"\n") in (None, [WEAK])
     assert audited(zeroed + b"\n") is None
 
@@ -183,6 +186,22 @@ def test_skimming_loses_only_the_middle_of_long_texts(texts, separators, is_asci
 def test_a_key_between_two_long_texts_is_kept(separators):
     entry = {"before": "x " * 20_000, **response(WEAK), "after": "x " * 20_000, "uuid": "u"}
     assert audited(json.dumps(entry, separators=separators).encode()) == [WEAK]
+
+
+@pytest.mark.parametrize("most", [10, len(encoded(response(WEAK))) + 1])
+def test_a_short_read_is_not_the_end_of_the_file(monkeypatch, most):
+    read = os.preadv
+    monkeypatch.setattr(os, "preadv", lambda file, buffers, offset: read(file, [memoryview(buffers[0])[:most]], offset))
+    assert audited((encoded(response(WEAK)) + b"\n") * 3) == [WEAK] * 3
+
+
+def test_a_line_that_is_being_written_is_waited_for(tmp_path, monkeypatch):
+    line = encoded(response(WEAK)) + b"\n"
+    with open(tmp_path / "live", "w+b", buffering=0) as file, open(tmp_path / "live", "ab", buffering=0) as client:
+        client.write(line[:20])
+        monkeypatch.setattr(time, "time", lambda: os.fstat(file.fileno()).st_mtime)
+        monkeypatch.setattr(time, "sleep", lambda _: client.write(line[20:]))
+        assert models_in(read_lines(file.fileno(), new_buffer())) == [WEAK]
 
 
 def test_a_long_text_is_cut_but_not_a_line_break_in_it():
