@@ -5,7 +5,6 @@ Its start-up is what each call waits for, so it alone uses built-in modules in p
 
 import _signal  # type: ignore[import-not-found]
 import _socket
-import marshal
 import posix
 import sys
 
@@ -88,18 +87,20 @@ def connect(path: str) -> _socket.socket:
 
 
 def ask(connection: _socket.socket, words: list[str], payload: bytes) -> Outcome:
-    """While the guard process is at work, it sends newlines ahead of its reply."""
-    connection.sendall(marshal.dumps((words, posix.environ, working_folder(), payload)))
+    """The request is its length and then fields with NULs between. So is the reply, after any number of newlines."""
+    variables = [name + b"=" + value for name, value in posix.environ.items()]
+    texts = [text.encode(sys.getfilesystemencoding(), "surrogateescape") for text in (working_folder(), *words)]
+    head = b"\0".join([b"%d" % len(words), b"%d" % len(variables), *texts, *variables, b""])
+    connection.sendall(b"%010d" % (len(head) + len(payload)) + head + payload)
     received = b""
     while data := connection.recv(1 << 16):
         received += data
         _signal.alarm(SILENCE)
     _signal.alarm(0)
-    try:
-        outcome: Outcome = marshal.loads(received.lstrip(b"\n"))
-    except EOFError:
-        raise StubError("it ended before it had answered") from None
-    return outcome
+    fields = received.lstrip(b"\n").split(b"\0")
+    if len(fields) != 4:
+        raise StubError("it ended before it had answered")
+    return int(fields[0]), fields[1], fields[2]
 
 
 def _connect_if_there(path: str) -> _socket.socket | None:

@@ -1,6 +1,5 @@
 """The guard process's end of the stub's socket."""
 
-import marshal
 import os
 import select
 import socket
@@ -92,10 +91,8 @@ class Server:
 
     def _serve(self, connection: socket.socket) -> None:
         """A stub that gets no reply fails closed, so nothing more need be done about an error here."""
-        with connection, connection.makefile("rb") as stream, suppress(OSError, EOFError, ValueError, CancelledError):
-            words, environment, folder, payload = marshal.load(stream)
-            variables = {os.fsdecode(name): os.fsdecode(value) for name, value in environment.items()}
-            message = Message(words, variables, folder, payload, connection)
+        with connection, suppress(OSError, ValueError, CancelledError):
+            message = _receive(connection)
             with self._sending:
                 self._waiting.add(message)
             try:
@@ -104,4 +101,18 @@ class Server:
                 with self._sending:
                     self._waiting.remove(message)
                     self._last_answer = time.monotonic()
-            connection.sendall(marshal.dumps(reply.encoded()))
+            connection.sendall(b"%d\0%b\0%b\0" % reply.encoded())
+
+
+def _receive(connection: socket.socket) -> Message:
+    with connection.makefile("rb") as stream:
+        length = int(stream.read(10))
+        data = stream.read(length)
+    if len(data) < length:
+        raise CancelledError
+    word_count, variable_count, rest = data.split(b"\0", 2)
+    *fields, payload = rest.split(b"\0", 1 + int(word_count) + int(variable_count))
+    folder, *texts = map(os.fsdecode, fields)
+    words, variables = texts[: int(word_count)], texts[int(word_count) :]
+    environment = {name: value for name, _, value in (each.partition("=") for each in variables)}
+    return Message(words, environment, folder, payload, connection)
