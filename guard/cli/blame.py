@@ -5,8 +5,9 @@ import sys
 import click
 
 from guard.base.text import printable
+from guard.cli.json_output import print_json
 from guard.cli.options import floor_options, json_option, state_option
-from guard.cli.terminal import print_json, tell, verdict_mark
+from guard.cli.terminal import tell, verdict_mark
 from guard.config.sources import PolicyFlags, policy_in_force
 from guard.repository.blame import blame
 from guard.repository.record import model_of, verdict_of

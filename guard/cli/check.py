@@ -5,8 +5,9 @@ import sys
 import click
 
 from guard.base.text import printable
+from guard.cli.json_output import print_json
 from guard.cli.options import json_option, policy_options, state_option
-from guard.cli.terminal import labelled, print_json
+from guard.cli.terminal import labelled
 from guard.config.sources import PolicyFlags, load_policy
 from guard.judge.verdict import BELOW_FLOOR, REVIEW_EXIT
 from guard.policy.remedies import remedy

@@ -9,8 +9,8 @@ import msgspec
 
 
 def print_json(value: object) -> None:
-    """A person gets it indented and in ASCII, which takes ten times as long."""
-    if not os.isatty(1):
-        with suppress(UnicodeEncodeError):  # only `json` can write a file name that is not UTF-8
-            return click.echo(msgspec.json.encode(value))
-    return click.echo(json.dumps(msgspec.to_builtins(value), indent=2))
+    """In ASCII, so that a log shows any name as text. Indented only for a person."""
+    with suppress(UnicodeEncodeError):  # a file name that is not UTF-8
+        if not os.isatty(1) and (encoded := msgspec.json.encode(value)).isascii():
+            return click.echo(encoded)  # ten times as fast
+    return click.echo(json.dumps(msgspec.to_builtins(value), indent=2 if os.isatty(1) else None))

@@ -3,12 +3,12 @@
 from functools import cache
 
 import click
-import msgspec
 
 from guard.base.clock import timestamp
 from guard.base.text import printable
+from guard.cli.json_output import print_json
 from guard.cli.options import json_option, state_option
-from guard.cli.terminal import print_json, tell, verdict_mark
+from guard.cli.terminal import tell, verdict_mark
 from guard.config.durations import moment
 from guard.judge.verdict import WORST_FIRST
 from guard.records.state import StateDir
@@ -31,7 +31,7 @@ def command(pipeline: str | None, verdicts: tuple[str, ...], since: str | None, 
     runs = list_runs(state, pipeline, timestamp(moment(since).timestamp()) if since else "")
     runs = [run for run in runs if not verdicts or run.verdict in verdicts]
     if as_json:
-        print_json(msgspec.to_builtins(runs))
+        print_json(runs)
     elif runs:
         click.echo(_table(runs))
     else:

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 
 import click
-import msgspec
 
+from guard.cli.json_output import print_json
 from guard.cli.options import floor_options, state_option
-from guard.cli.terminal import labelled, markdown_code, print_json, verdict_mark
+from guard.cli.terminal import labelled, markdown_code, verdict_mark
 from guard.config.sources import PolicyFlags, policy_in_force
 from guard.records import types
 from guard.records.sidecar import SUFFIX
@@ -52,7 +52,7 @@ def command(
         return
     describe_calls(report.calls or [], report.sessions)
     if form == "json":
-        print_json(msgspec.to_builtins(report))
+        print_json(report)
     else:
         click.echo(_text(report))
 

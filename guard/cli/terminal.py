@@ -1,7 +1,6 @@
 """How the commands speak. Text from outside is made printable here."""
 
 import contextlib
-import json
 import os
 import re
 import shutil
@@ -21,11 +20,6 @@ def tell(message: str) -> None:
     lines = wrapped(line, 0, hang=2) if os.isatty(2) else [printable(line)]
     with contextlib.suppress(OSError):  # a full or closed log must not change the exit status
         write_all(2, "".join(line + "\n" for line in lines).encode())
-
-
-def print_json(value: object) -> None:
-    """Indented only for a person, as indenting takes several times as long."""
-    click.echo(json.dumps(value, indent=2 if os.isatty(1) else None))
 
 
 def verdict_mark(verdict: str) -> str:

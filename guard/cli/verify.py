@@ -6,11 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
 import click
-import msgspec
 
 from guard.base.text import printable
+from guard.cli.json_output import print_json
 from guard.cli.options import floor_options, json_option, state_option
-from guard.cli.terminal import print_json, tell, verdict_mark, wrapped
+from guard.cli.terminal import tell, verdict_mark, wrapped
 from guard.cli.verify_diff import as_markdown, as_text
 from guard.config.sources import PolicyFlags, policy_in_force
 from guard.judge.verdict import REVIEW_EXIT, Verdict, worst
@@ -66,7 +66,7 @@ def _show_files(paths: list[str], policy: Policy, key: "PublicKey | None", form:
     with ThreadPoolExecutor(os.cpu_count()) as pool:  # hashing releases the GIL
         findings = list(pool.map(lambda path: verify(path, policy, key), paths))
     if form == "json":
-        print_json(msgspec.to_builtins(findings))
+        print_json(findings)
     else:
         click.echo("\n".join(line for finding in findings for line in _lines(finding)))
     return worst(*(finding.judgement for finding in findings)).verdict
