@@ -6,9 +6,9 @@ def printable(text: object, limit: int = 2000) -> str:
     shown = str(text)
     if len(shown) > limit:
         shown = shown[:limit] + "..."
-    return (
-        shown if shown.isprintable() else "".join(char if char.isprintable() else ascii(char)[1:-1] for char in shown)
-    )
+    if shown.isprintable():
+        return shown
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in shown)
 
 
 def count(number: int, noun: str) -> str:

@@ -1,6 +1,5 @@
 """Running the client that the command names: once, or until it is approved."""
 
-import itertools
 import os
 
 from guard.client.command import Command
@@ -13,23 +12,46 @@ from guard.run.recovery import NoRecoveryError, Retry, plan_retry
 
 
 def run_client(guard: Guard, members: Members, output: Output, command: Command) -> None:
-    job = guard.job
-    _attempt(guard, members, output, command)
-    for number in itertools.count(1):
-        if not (guard.run.fault and job.retries and members.main) or job.has_host or guard.supervisor.stopped_by:
-            return
-        try:
-            if members.wrapper_calls > 1:
-                raise NoRecoveryError("the wrapper started several clients")
-            with guard.lock:
-                retry = plan_retry(command, members.main, number)
-        except NoRecoveryError as error:
-            guard.notes += [f"not retried: {error}", error.detail]
-            return
-        if guard.pause(f"halted: {guard.run.fault.reason}", number):
+    if guard.job.retries and not guard.job.has_host:
+        _run_with_retries(guard, members, output, command)
+    else:
+        _attempt(guard, members, output, command)
+
+
+def _run_with_retries(guard: Guard, members: Members, output: Output, command: Command) -> None:
+    import tenacity  # only a run that may retry pays for the import
+
+    retries: list[Retry] = []
+
+    def attempt() -> bool:
+        """True if another might end better."""
+        if not retries:
+            _attempt(guard, members, output, command)
+        elif members.main and not guard.supervisor.stopped_by:
             output.start_over()
-            _start_over(guard, members.main, retry)
-            _attempt(guard, members, output, retry.command, retry.feed)
+            _start_over(guard, members.main, retries[-1])
+            _attempt(guard, members, output, retries[-1].command, retries[-1].feed)
+        if retry := _plan(guard, members, command, len(retries) + 1):
+            retries.append(retry)
+        return bool(retry)
+
+    def pause(state: tenacity.RetryCallState) -> None:
+        guard.pause(f"halted: {guard.run.fault and guard.run.fault.reason}", state.attempt_number)
+
+    tenacity.Retrying(retry=tenacity.retry_if_result(bool), before_sleep=pause)(attempt)  # the plan bounds them
+
+
+def _plan(guard: Guard, members: Members, command: Command, number: int) -> Retry | None:
+    if not (guard.run.fault and members.main) or guard.supervisor.stopped_by:
+        return None
+    try:
+        if members.wrapper_calls > 1:
+            raise NoRecoveryError("the wrapper started several clients")
+        with guard.lock:
+            return plan_retry(command, members.main, number)
+    except NoRecoveryError as error:
+        guard.notes += [f"not retried: {error}", error.detail]
+        return None
 
 
 def _attempt(guard: Guard, members: Members, output: Output, command: Command, feed: bytes | None = None) -> None:
