@@ -66,9 +66,9 @@ def _choose_output(guard: Guard, members: Members, sealer: Sealer) -> Output:
         # No client gives a script a weak answer, so what it prints need not wait.
         return Output(live=not (job.output or (job.command and job.policy.enforcing)), to_file=bool(job.output))
 
-    def objection(response_id: str | None) -> str | None:
+    def objection(session: str | None, response_id: str | None) -> str | None:
         with guard.lock:
-            members.await_main_answer(response_id)
+            members.await_main_answer(session, response_id)
             # A host may check the artifacts as soon as it has the result.
             sealed_objection = _seal_so_far(job, sealer, output) if job.has_host and members.main else None
             return sealed_objection or guard.objection

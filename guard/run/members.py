@@ -103,10 +103,12 @@ class Members:
             self._going[member.socket] = member
         return member
 
-    def await_main_answer(self, response_id: str | None) -> None:
+    def await_main_answer(self, session: str | None, response_id: str | None) -> None:
         """Call under the lock. A wrapper's other clients share the stream, and their shims have waited already."""
         if self.main:
-            others = [each for each in self._guard.clients if self.wrapper_calls > 1 and each is not self.main.client]
+            main = self.main.client
+            is_mains = self.wrapper_calls <= 1 and (session, None) in main.conversations  # a gateway may reuse IDs
+            others = [] if is_mains else [each for each in self._guard.clients if each is not main]
             if not any(response_id in client.witnessed for client in others):
                 self.main.await_answer(response_id)
 

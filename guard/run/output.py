@@ -82,14 +82,14 @@ class StreamOutput(Output):
 
     def __init__(
         self,
-        objection: Callable[[str | None], str | None],
+        objection: Callable[[str | None, str | None], str | None],
         user_has_hooks: Callable[[], bool],
         *,
         to_file: bool = False,
         may_retry: bool = False,
     ) -> None:
         super().__init__(live=True, to_file=to_file)
-        self._objection = objection  # given the ID of the response that the result delivers
+        self._objection = objection  # given a result's session, and the ID of the response that it delivers
         self._user_has_hooks = user_has_hooks  # if not, the stream's reports of hooks can only be of ours
         self._may_retry = may_retry
         self._line = _spool()
@@ -133,7 +133,7 @@ class StreamOutput(Output):
             return None
         self.has_answered = not message.get("is_error")
         response = self._last_responses.pop(session_of(message), None)
-        objection = self._objection(response if self.has_answered else None)
+        objection = self._objection(session_of(message), response if self.has_answered else None)
         return dumps(rejected_result(message, signed(objection))).encode() + b"\n" if objection else None
 
     def start_over(self) -> None:

@@ -49,7 +49,7 @@ def _join(socket: str, role: str, command: Command) -> int:
     supervisor, output = Supervisor(), Output(live=not admitted["enforcing"])
     if command.streams_output:
         output = StreamOutput(
-            objection=lambda response_id: request("result", member, response_id or "")["objection"],
+            objection=lambda _, response_id: request("result", member, response_id or "")["objection"],
             user_has_hooks=lambda: admitted["has_hooks"],
         )
     supervisor.run(words, environment, output)

@@ -218,6 +218,12 @@ def test_a_claude_that_a_wrapper_starts_by_itself_joins(newest_job):
     assert (done.returncode, done.stdout) == (3, ""), done.stderr
 
 
+def test_that_claude_may_stream_its_output_too(job):
+    job.script, streaming = reviewing(job, FLOOR), "--output-format stream-json --verbose"
+    done = run(job, shell_script(job, "wrapper", f'"$@"\n{CLAUDE} REVIEW {streaming}'), *WRITE, *streaming.split())
+    assert (done.returncode, [each["is_error"] for each in results(done)]) == (0, [False, False]), done.stderr
+
+
 def test_in_observe_mode_a_client_that_cannot_be_guarded_still_starts(newest_job):
     job = newest_job
     done = run_script(job, f"{CLAUDE} write --settings missing.json", options=("--mode", "observe"))

@@ -18,7 +18,7 @@ LINES = [
 def test_a_long_result_waits_for_the_verdict_without_taking_memory(capfdbinary, objection):
     answer, result = (json.dumps(line).encode() + b"\n" for line in LINES)
     stream, asked = answer + result, []
-    output = StreamOutput(lambda response: asked.append(response) or objection, lambda: False)
+    output = StreamOutput(lambda _, response: asked.append(response) or objection, lambda: False)
     tracemalloc.start()
     for start in range(0, len(stream), 1 << 16):
         output.receive(stream[start : start + (1 << 16)])
