@@ -117,9 +117,8 @@ class Authorship:
             if stamp != file.stamp:
                 changed.append((file, _content(path, stamp), self._cause(file, stamp)))
             file.stamp, file.looked = stamp, now
-        brought = self._git.brought(
-            file.path for file, sha256, cause in changed if sha256 not in (None, file.after) and cause.by != "tool"
-        )
+        new = [file.path for file, sha256, cause in changed if sha256 not in (None, file.after) and cause.by != "tool"]
+        brought = self._git.brought(new, picked=self._spans.may_have_picked)
         for file, sha256, cause in changed:
             if cause.by == "tool" or sha256 != file.after:
                 self._attribute(file, sha256, cause, by_git=file.path in brought)

@@ -1,6 +1,7 @@
 """Questions about a checkout's commits: where HEAD has been, and what other branches hold."""
 
 import os
+import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from typing import NamedTuple
@@ -9,6 +10,7 @@ from guard.base.git import GitError, git, git_line, separated
 
 _RAW = ("--format=", "--raw", "-z", "--no-abbrev", "--no-renames", "--no-follow", "--no-show-signature", "--root")
 _BRANCHES = 50  # the most recent, which is where an agent takes files from
+_PICKS = re.compile(r"\b(cherry-pick|apply|squash|restore|show|checkout(?! -[bB]))\b")
 
 
 class Step(NamedTuple):
@@ -36,6 +38,12 @@ class Move(NamedTuple):
         return int(self.selector.removeprefix("HEAD@{").removesuffix("}"))
 
 
+def may_pick(command: str) -> bool:
+    """Whether it names a way to take changes from one commit. Otherwise a small change that is alike is chance."""
+    words = set(re.findall(r"\w+", command))
+    return "patch" in words or ("git" in words and bool(_PICKS.search(command)))
+
+
 def steps_in(listing: bytes) -> Iterator[Step]:
     """From git's `--raw -z`."""
     fields = iter(separated(listing))
@@ -51,11 +59,13 @@ def logged_steps(top: str, *arguments: str) -> list[Step]:
 
 
 def steps_elsewhere(top: str, tips: set[str], paths: Collection[str]) -> list[Step]:
-    """What the commits that HEAD lacks did to these files, oldest first."""
+    """What the commits that HEAD lacks did to these files, oldest first. A merge only repeats the work of others."""
     if not paths or not tips:
         return []
     named = paths if len(paths) < 100 else [os.path.commonpath(list(paths)) or "."]  # git slows down with each path
-    steps = logged_steps(top, "-m", "--topo-order", "--reverse", "--ignore-missing", *tips, "^HEAD", "--", *named)
+    lacking = ("--ignore-missing", *tips, "^HEAD", "--", *named)
+    steps = logged_steps(top, "--topo-order", "--reverse", *lacking)
+    steps += logged_steps(top, "-m", "--merges", "--grep=^WIP on ", "--grep=^On ", *lacking)  # stashes are merges too
     return [step for step in steps if step.path in paths]
 
 

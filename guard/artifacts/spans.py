@@ -35,6 +35,7 @@ class Span(msgspec.Struct, eq=False, array_like=True, tag=True):
     is_gated: bool = True  # if not, it opened with its response, and says nothing of the order of that one's calls
     weak: bool = False  # its maker was below the floor, or is not known yet
     maker: Maker | None = None  # None for a hook or a script, too
+    call: str | None = None  # its ID, unless the span stands for more than that call
 
     def overlaps(self, since: float, until: float) -> bool:
         return self.start - _EARLY <= until and (self.end is None or since <= self.end + _LATE)
@@ -47,7 +48,7 @@ class Span(msgspec.Struct, eq=False, array_like=True, tag=True):
 class Watch(msgspec.Struct, array_like=True, tag=True):
     """Where a run works."""
 
-    client: str  # two policies may guard one client, and are no rivals
+    client: str  # two policies may guard one client, and then both note its calls
     folder: str
     artifacts: list[Entry]
     repository: str | None = None
@@ -79,6 +80,8 @@ class Spans:
         self._client = ""
         self._spans: dict[int, Span] = {}
         self._opened = 0
+        self._calls: set[str] = set()
+        self.may_have_picked = False  # whether a command named a way to take changes from one commit
         self._rivals_read = 0.0
         self._rivals: dict[str, tuple[int, Watch, list[Span]]] = {}  # by run ID, with the size of its file
 
@@ -101,10 +104,12 @@ class Spans:
     def taint_commands(self) -> None:
         for span in self._spans.values():
             if not span.target and span.end is None:
-                span.weak = True
+                span.weak, span.call = True, None
                 self.note(span)
 
     def note(self, value: Span | Watch) -> None:
+        if isinstance(value, Span) and value.call:
+            self._calls.add(value.call)
         append_lines(f"{self._state.spans}/{self._run_id}", [dumps(msgspec.to_builtins(value))])
 
     def close(self, span: Span, end: float | None = None) -> None:
@@ -162,6 +167,8 @@ class Spans:
         real = os.path.realpath(path) if self._rivals else path
         for _, watch, spans in self._rivals.values():
             going = [span for span in spans if span.target in (None, real) and span.overlaps(since, until)]
+            if watch.client == self._client:  # only what that run alone has seen can be a rival
+                going = [span for span in going if (span.call or span.weak) and span.call not in self._calls]
             is_watched = any(not span.target for span in going) and watch.holds(path)
             # A command could change any file. It is suspected for what its run watches, and if weak for its folder.
             yield from (
@@ -177,8 +184,7 @@ class Spans:
                     rival, path = known.get(name), f"{self._state.spans}/{name}"
                     if not rival or rival[0] != os.path.getsize(path):
                         rival = _parse(read_bytes(path))
-                    if rival[1].client != self._client:
-                        self._rivals[name] = rival
+                    self._rivals[name] = rival
 
     def _is_going(self, run_id: str) -> bool:
         return is_locked(f"{self._state.locks}/{run_id}")

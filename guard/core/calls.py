@@ -45,7 +45,7 @@ class Calls:
     def let_through_unjudged(self, use: ToolUse, agent_id: str | None) -> None:
         """In observe mode, which does not wait for the transcript. Until that names the maker, it counts as weak."""
         if span := self._begin(use.tool, use.arguments, None):
-            span.weak = True
+            span.weak, span.call = True, use.id
             self._run.spans.note(span)
             self._unjudged[agent_id, use.id] = span
 
@@ -99,7 +99,7 @@ class Calls:
     def _record(self, call: Call, span: Span | None) -> None:
         run, maker, arguments = self._run, call.maker, call.arguments
         if span:
-            span.maker, span.weak = maker, bool(run.refusal_of_call(call.tool, maker))
+            span.maker, span.weak, span.call = maker, bool(run.refusal_of_call(call.tool, maker)), call.id
             run.spans.note(span)
         record = CallRecord(
             tool=call.tool,

@@ -3,6 +3,7 @@
 import os
 
 from guard.artifacts.authorship import Authorship
+from guard.artifacts.git_history import may_pick
 from guard.artifacts.patterns import Artifacts
 from guard.artifacts.recorded_text import RecordedTexts
 from guard.artifacts.spans import Span, Spans, Watch
@@ -48,6 +49,7 @@ class RunFiles:
             self.authorship.look_at_literals()
             if (self.artifacts or self.repository) and (command := argument(arguments, "command")):
                 self.texts.remember_named_in(command, self.agent_folder)
+                self.spans.may_have_picked |= may_pick(command)
         span = self.spans.open(target=target, content=content)
         if target:
             self._writing[target] = span

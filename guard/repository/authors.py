@@ -47,7 +47,7 @@ class _Target:
 
 class Authors:
     def __init__(self, spans: Spans) -> None:
-        self._spans = spans
+        self.spans = spans
         self._targets: dict[str, _Target] = {}
         self._under_edits: dict[str, Cause] = {}  # changes that a file tool has since hidden the time of
         self._file_tools: list[Span] = []
@@ -59,7 +59,7 @@ class Authors:
         self._returned.discard(path)
         target = self._targets[path] = _read(span, path)
         if target.changed_at and target.changed_at > since:
-            self._note_unless_tool(path, self._spans.explain(path, since, target.changed_at))
+            self._note_unless_tool(path, self.spans.explain(path, since, target.changed_at))
 
     def after_file_tool(self, path: str) -> None:
         self._returned.discard(path)
@@ -71,7 +71,7 @@ class Authors:
             has_ended = before.span.end is not None
             if _changed_at(path) != before.changed_at:
                 after = self._targets[path] = _read(before.span, path)
-                cause = self._spans.explain(path, before.read_at, after.changed_at or after.read_at)
+                cause = self.spans.explain(path, before.read_at, after.changed_at or after.read_at)
                 if self._note_unless_tool(path, cause):
                     changes = (("+", after.lines - before.lines), ("-", before.lines - after.lines))
                     author = author_of(cause)._replace(by_command=path in self._returned)
@@ -87,13 +87,13 @@ class Authors:
         if earlier and earlier.by == "outside":
             return author_of(earlier)
         if moment := _changed_at(path):
-            cause = self._spans.explain(path, since, moment)
+            cause = self.spans.explain(path, since, moment)
             return author_of(earlier if earlier and cause.by == "tool" else cause)
         # A deletion leaves only its folder's time. If the run has since put a file there, it is the last command's.
         folder = os.path.dirname(path)
         while not (os.path.isdir(folder) and (moment := _changed_at(folder))):
             folder = os.path.dirname(folder)
-        cause = self._spans.explain(path, since, moment)
+        cause = self.spans.explain(path, since, moment)
         commands = sorted((span for span in cause.spans if not span.target), key=lambda span: bool(span.maker))
         if commands and cause.by in ("outside", "tool") and self._put_file_in(folder, moment):
             cause = Cause("command", commands, cause.weak_rival)

@@ -59,7 +59,8 @@ class CheckoutWork:
     def _claim(self, lines: list[Line], authors: Authors, own_commits: set[str]) -> None:
         by_path = {path: authors.of_file(f"{self.top}/{path}", self.looked) for path in {line.path for line in lines}}
         by_command = [line for line in lines if by_path[line.path].by_command]
-        brought = brought_lines(self.tree, self._old_tips | (tips(self.top) - own_commits), by_command)
+        others = self._old_tips | (tips(self.top) - own_commits)
+        brought = brought_lines(self.tree, others, by_command, picked=authors.spans.may_have_picked)
         for line in lines:
             author = author_of_brought(by_path[line.path]) if line in brought else by_path[line.path]
             self._claims.append((line.own_path, line.key, author))

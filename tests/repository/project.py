@@ -9,6 +9,7 @@ from unittest import mock
 
 from click.testing import CliRunner
 
+from guard.artifacts.git_history import may_pick
 from guard.artifacts.recorded_text import RecordedTexts
 from guard.artifacts.spans import Spans, Watch
 from guard.cli import attest, blame, verify
@@ -102,6 +103,7 @@ class Run:
         self.spans.close(span)
 
     def bash(self, script, model=FLOOR, known=True):
+        self.spans.may_have_picked |= may_pick(script)
         with self.call(model, known=known):
             self.project.shell(script)
 

@@ -393,3 +393,24 @@ def test_blank_lines_and_brackets_do_not_give_a_change_to_another_branch(project
     with project.run() as run:
         run.bash(f"printf '\\n}}\\nours()\\n' >> old.py; {COMMIT}")
     assert project.review(0) == approved(old_py=3)
+
+
+@pytest.mark.parametrize("looks", ["true", "git show --stat"])
+def test_what_a_branch_merged_from_the_base_is_not_its_work(project, looks):
+    project.shell(f"git switch -qc theirs; echo a > a; {COMMIT}; git switch -q night; echo 'n = 10' > n.py; {COMMIT}")
+    project.shell("git switch -q theirs; git merge -q --no-edit night; git switch -q night")
+    project.shell(f"echo 'n = 20' > n.py; {COMMIT}; git tag base")
+    with project.run() as run:
+        run.bash(f"{looks}; sed -i s/20/10/ n.py; {COMMIT}")
+    assert project.review(0, base="base") == approved(n_py=2)
+
+
+@pytest.mark.parametrize(
+    ("first", "status", "lines"),
+    [("git checkout -b work", 0, {"approved": 3}), ("git show --stat", 4, {"approved": 2, "unrecorded": 1})],
+)
+def test_a_small_commit_that_is_alike_is_chance_unless_a_command_may_have_picked_it(project, first, status, lines):
+    project.shell(f"git switch -qc theirs; {EARLY}; echo 'return' >> app.py; {LATE}; git switch -q night")
+    with project.run() as run:
+        run.bash(f"{first}; printf 'early = 1\\nours\\nreturn\\n' >> app.py; {COMMIT}")
+    assert project.review(status) == {"app.py": lines}

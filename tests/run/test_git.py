@@ -81,7 +81,8 @@ def test_text_keeps_its_makers_for_a_higher_floor(job, how):
     assert (job.verify(artifact), job.verify(artifact, "--floor", FLOOR)) == (0, 3)
 
 
-def test_an_early_text_of_another_branch_is_not_the_runs(job):
+@pytest.mark.parametrize(("command", "status"), [("git cherry-pick -n other~1", 4), ("printf early >draft.md", 0)])
+def test_an_early_text_of_another_branch_is_the_runs_only_if_it_wrote_it(job, command, status):
     job.commit()
     job.call(["git", "checkout", "-qb", "other"])
     for text in ("early", "late"):
@@ -89,8 +90,8 @@ def test_an_early_text_of_another_branch_is_not_the_runs(job):
         job.commit()
     job.call(["git", "checkout", "-q", "-"])
     time.sleep(1)  # or the reflog, which has whole seconds, would show the run visiting that commit
-    job.script = in_turn(shell("git cherry-pick -n other~1"))
-    assert (job.run(*WITH_SHELL).returncode, job.draft.read_text(), job.verify()) == (4, "early", 4)
+    job.script = in_turn(shell(command))
+    assert (job.run(*WITH_SHELL).returncode, job.draft.read_text(), job.verify()) == (status, "early", status)
 
 
 def test_under_git_a_copy_of_text_that_a_sidecar_calls_weak_is_not_approved(job):

@@ -10,6 +10,7 @@ import pytest
 
 import guard
 from guard.drill.scripted_api import Answer, text, tool
+from tests.jobs.scripting import with_commands
 from tests.support.job import POLICY, STREAM, in_turn, prompts
 from tests.support.records import FLOOR, GUARD, WEAK
 from tests.support.session import halted, processes_with_home, wait_until
@@ -231,3 +232,13 @@ def test_run_cannot_turn_an_installed_cost_limit_into_a_question(newest_job):
     job.env["MODEL_FLOOR_CONFIG"] = "run.toml"
     job.converse(["a", "/model claude-fable-5"], "--model", FLOOR)
     assert ([each["hook"] for each in job.journal("denial")], job.journal("switch_request")) == (["PreModelSwitch"], [])
+
+
+def test_enforcing_hooks_doubt_what_only_the_observing_run_saw(job):
+    job.guard("install", *POLICY)
+    parent = in_turn(Answer([tool("Bash", command=f"claude --model {WEAK} -p write --bare >draft.md")]))
+    job.script = lambda request: parent(request) if request.mentions("PARENT") else Answer([text("weak")], WEAK)
+    with_commands(job).run(
+        "PARENT", "--model", FLOOR, "--allowedTools=Bash", policy=("--floor", FLOOR, "--mode", "observe")
+    )
+    assert (job.draft.read_text(), job.verify()) == ("weak\n", 4)
