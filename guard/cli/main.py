@@ -68,5 +68,7 @@ def errors_as_exits() -> Iterator[None]:
 
 
 def main() -> None:
+    # Where rich is installed, structlog spends 30 ms importing it for a renderer that we don't use.
+    sys.modules["rich"] = None  # type: ignore[assignment]
     with errors_as_exits():
         group(prog_name="model-floor")

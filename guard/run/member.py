@@ -20,7 +20,6 @@ from guard.hooks.options import Options
 from guard.hooks.server import Message, Server
 from guard.judge.verdict import UNVERIFIED, Judgement
 from guard.relay.route import Route
-from guard.relay.server import Relay
 from guard.run.arming import armed_settings, gate_failure_mark
 from guard.run.job import Guard, new_socket
 
@@ -35,7 +34,11 @@ class Member:
         self.client = Client(guard.run, setup, on_wire=route is not None, asked=setup.asked_model)
         self.transcripts = Transcripts(self.client)
         self.wire = Wire(self.client, self.transcripts, guard.lock, guard.pause)
-        self._relay = route and Relay(route, self.wire, guard.folder, self._timeouts(), guard.shim_folder)
+        self._relay = None
+        if route:
+            from guard.relay.server import Relay  # 10 ms that a run without one need not wait
+
+            self._relay = Relay(route, self.wire, guard.folder, self._timeouts(), guard.shim_folder)
         self.variables = self._relay.variables if self._relay else {}
         self._hooked = HookedClient(self.client, self.transcripts, guard.lock)
         self.socket = new_socket()
