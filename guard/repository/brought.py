@@ -4,7 +4,6 @@ A squash, a stash, a patch or `cherry-pick -n` leaves no trace, so they are know
 """
 
 from collections import Counter, defaultdict
-from contextlib import suppress
 
 from guard.artifacts.git_history import Step, steps_elsewhere
 from guard.base.git import GitError
@@ -54,8 +53,12 @@ def _lines_of(tree: WorkingTree, steps: set[Step]) -> dict[Step, list[Line]]:
         name: Versions(version(step.old_mode, step.old_blob), version(step.new_mode, step.new_blob))
         for name, step in by_name.items()
     }
-    found: dict[Step, list[Line]] = {step: [] for step in steps}
-    with suppress(GitError):  # a partial clone may lack the blobs
-        for line in tree.lines(files, renames=False):
-            found[by_name[line.path]].append(line)
+    try:
+        lines = tree.lines(files, renames=False)
+    except GitError:  # a partial clone may lack a blob. git can't have brought that one, but may have any other
+        alone = (_lines_of(tree, {step}) for step in steps if len(steps) > 1)
+        return {step: theirs for each in alone for step, theirs in each.items()}
+    found: dict[Step, list[Line]] = defaultdict(list)
+    for line in lines:
+        found[by_name[line.path]].append(line)
     return found

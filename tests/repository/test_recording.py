@@ -414,3 +414,12 @@ def test_a_small_commit_that_is_alike_is_chance_unless_a_command_may_have_picked
     with project.run() as run:
         run.bash(f"{first}; printf 'early = 1\\nours\\nreturn\\n' >> app.py; {COMMIT}")
     assert project.review(status) == {"app.py": lines}
+
+
+def test_a_branch_that_git_cannot_read_does_not_hide_another(project):
+    project.shell(f"git switch -qc unread; {LATE}; git switch -qc theirs night; {EARLY}; git switch -q night")
+    blob = project.shell("git rev-parse unread:app.py").strip()
+    (project.work / ".git/objects" / blob[:2] / blob[2:]).unlink()
+    with project.run() as run:
+        run.bash(f"git merge -q --squash theirs; echo ours >> app.py; {COMMIT}")
+    assert project.review(4) == {"app.py": {"approved": 1, "unrecorded": 1}}
