@@ -34,7 +34,7 @@ _NEVER_RAN = re.compile(
     r"(PreToolUse:\S+ hook error: )?model-floor: |<tool_use_error>(Error: No such tool|InputValidationError)"
 )
 
-_maker = cache(Maker)  # one object for each, which passes between processes once
+_maker = cache(Maker)  # equal makers are then one object, which is pickled only once
 
 
 class Start(NamedTuple):

@@ -32,9 +32,10 @@ def map_in_processes(
             yield number[0], list(map(work, batches[number[0]]))
 
     children = []
-    with suppress(OSError):  # under a limit on processes, those that there are do it all
+    with suppress(OSError):  # if a fork fails, the processes that exist do all the work
         for _ in range(min(os.cpu_count() or 1, _MOST_PROCESSES, len(items)) - 1):
-            children.append(_fork(lambda: [pickle.dumps(batch) for batch in share()]))  # so none is kept as objects
+            # Each batch is pickled as soon as it is done, since bytes take less memory than its objects.
+            children.append(_fork(lambda: [pickle.dumps(batch) for batch in share()]))
     done, latest = {}, -1
     for number, results in share():
         show_progress((number - latest) * step)

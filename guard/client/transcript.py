@@ -17,7 +17,7 @@ WRITE_LAG = 0.15  # seconds; the client writes its transcript every 100 ms
 SYNTHETIC = "<synthetic>"  # the client's own text, not a model's
 DAMAGED = "a line of the transcript is damaged"
 NAMELESS = "a response does not say which model served it. Have the gateway return `model`"
-# Of lines. No other kind shows a prompt, a response, a result or a fallback.
+# No other type of line shows a prompt, a response, a result or a fallback.
 TURN_KINDS = frozenset(("assistant", "user", "system", "progress"))
 
 _FINISHED_TASK = re.compile(rb"<task-notification>.*?<tool-use-id>([^<]+)</tool-use-id>.*?<status>")

@@ -21,7 +21,7 @@ from guard.records.notify import notify
 class InstalledSession(HookedClient):
     def __init__(self, options: Options, first: Payload, lock: threading.Condition) -> None:
         self._policy = options.policy()
-        # Runs under one name see the same calls, so neither takes a change for the other's.
+        # Runs that share a name guard one client, so a call that both saw is no rival's.
         self._name = options.last("observer") or f"{os.getpid()} {first.session}"
         setup = Setup(_command_of(options.variables.get("CLAUDE_PID", "")), options.variables, options.project)
         # /clear keeps the model that is in use, which need no longer be the flag's.

@@ -37,7 +37,7 @@ class Journal:
         return line
 
     def line(self, record: Record) -> str:
-        """Alone, it is for a record that goes elsewhere."""
+        """Renders a record without writing it to the journal."""
         return str(self._log.info(**msgspec.to_builtins(record)))
 
     def _stamp(self, _logger: object, _method: str, fields: MutableMapping[str, Any]) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from guard.repository.working_tree import Versions, WorkingTree, version
 
 
 def brought_lines(tree: WorkingTree, tips: set[str], lines: list[Line], *, picked: bool) -> set[Line]:
-    """Those of a file that is as a commit elsewhere left it, and those of a change elsewhere that is half here."""
+    """A file counts whole if another branch once held it. A change of theirs counts if `lines` hold half of it."""
     ours: dict[str, Counter[str]] = defaultdict(Counter)
     for line in lines:
         ours[line.path][line.key] += 1
